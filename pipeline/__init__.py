@@ -1,0 +1,72 @@
+"""Splits a model's output into reasoning, content and tool calls, however the text is cut."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from pipeline.graph import DEFAULT_GRAPH, Graph, GraphError
+from pipeline.inline import Parser, iterate, parse
+from pipeline.message import collect
+from stages.errors import LimitError
+from stages.events import (
+    CallAborted,
+    CallDelta,
+    ContentDelta,
+    Event,
+    Finished,
+    Heartbeat,
+    Message,
+    Note,
+    ReasoningDelta,
+    ReasoningEnded,
+    Step,
+    ToolCall,
+)
+from stages.options import Limits
+from stages.spans import Finish
+from stages.start import start_of
+
+if TYPE_CHECKING:
+    from pipeline.batch import Batch
+    from pipeline.service import Pipeline, Statistics, open_pipeline
+    from pipeline.stream import Steps
+
+__all__ = [
+    "DEFAULT_GRAPH",
+    "Batch",
+    "CallAborted",
+    "CallDelta",
+    "ContentDelta",
+    "Event",
+    "Finish",
+    "Finished",
+    "Graph",
+    "GraphError",
+    "Heartbeat",
+    "LimitError",
+    "Limits",
+    "Message",
+    "Note",
+    "Parser",
+    "Pipeline",
+    "ReasoningDelta",
+    "ReasoningEnded",
+    "Statistics",
+    "Step",
+    "Steps",
+    "ToolCall",
+    "collect",
+    "iterate",
+    "open_pipeline",
+    "parse",
+    "start_of",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        """Trio takes longer to import than all of the rest, so what needs it is loaded on first use."""
+        if name in ("grammar", "testing", "wire"):
+            return import_module(f"pipeline.{name}")
+        if name in __all__:
+            return getattr(import_module("pipeline.service"), name)
+        raise AttributeError(f"module 'pipeline' has no attribute {name!r}")

@@ -1,0 +1,163 @@
+"""The inline runner: the graph's stages called directly, under any event loop or none."""
+
+from collections.abc import AsyncGenerator, AsyncIterable, Sequence
+from typing import Any, Literal, Unpack
+
+from pipeline.graph import DEFAULT_GRAPH, Graph
+from pipeline.message import collect
+from pipeline.plan import check_finished, not_text, plan_of
+from stages import Event, Finish, Finished, Options, ReasoningEnded
+from stages.events import Message, Step
+from stages.options import OptionArguments
+from stages.spans import Reason
+
+_NOTHING = Step()
+_ENDED = ReasoningEnded()
+
+
+class Parser:
+    """Parses one stream. After an error from a stage, such as `LimitError`, it takes no more text."""
+
+    __slots__ = ("_first", "_over", "_plan", "_reasoning_ended", "_routes", "_stages")
+
+    def __init__(self, *, graph: Graph = DEFAULT_GRAPH, **options: Unpack[OptionArguments]) -> None:
+        self._plan = plan_of(graph)
+        self._stages = self._plan.build(Options(**options))
+        self._first = self._stages[0]
+        self._routes = self._plan.onward[0]
+        self._reasoning_ended = False
+        self._over: BaseException | Literal["finished"] | None = None
+
+    @property
+    def reasoning_ended(self) -> bool:
+        """True from the step that carries `ReasoningEnded`. A held opener never sets it."""
+        return self._reasoning_ended
+
+    def feed(self, delta: str) -> Step:
+        """Take more text, and return what it released."""
+        if type(delta) is not str or self._over is not None:
+            delta = self._checked(delta)
+        try:
+            items = self._first.feed(delta)
+            if not items:
+                return _NOTHING
+            slot = 0
+            if len(items) == 1:
+                # `_run` for one item, which spares the commonest delta a call and a list.
+                item = items[0]
+                kind = type(item)
+                stages = self._stages
+                for slot in self._routes[kind]:
+                    if kind not in stages[slot].skips:
+                        items = stages[slot].feed(item)
+                        if len(items) != 1 or items[0] is not item:
+                            break
+                else:
+                    return Step((item,))
+            return self._step(slot, items) if items else _NOTHING
+        except BaseException as error:
+            self._end(error)
+            raise
+
+    def finish(self, reason: Reason = "stop", text: str = "") -> Step:
+        """End the stream, after its last `text` if there is any, and return all that was still held."""
+        finish = Finish(reason, self._checked(text))
+        try:
+            step = self._step(0, [out for item in self._plan.last_items(finish) for out in self._first.feed(item)])
+            check_finished(step.events)
+        except BaseException as error:
+            self._end(error)
+            raise
+        self._end("finished")
+        return step
+
+    def _step(self, slot: int, items: Sequence[Any]) -> Step:
+        events: list[Event] = []
+        self._run(slot, items, events)
+        if not self._reasoning_ended and _ENDED in events:
+            self._reasoning_ended = True
+        return Step(tuple(events))
+
+    def _run(self, slot: int, items: Sequence[Any], events: list[Event]) -> None:
+        """Take each item that left a slot through the rest of the graph."""
+        stages, routes = self._stages, self._plan.onward[slot]
+        for item in items:
+            kind = type(item)
+            for slot in routes[kind]:
+                if kind not in stages[slot].skips:
+                    out = stages[slot].feed(item)
+                    if len(out) != 1 or out[0] is not item:
+                        if out:
+                            self._run(slot, out, events)
+                        break
+            else:
+                events.append(item)
+
+    def _checked(self, delta: object) -> str:
+        if self._over == "finished":
+            raise RuntimeError("this parser has finished: make a new Parser for each stream")
+        if isinstance(self._over, BaseException):
+            raise RuntimeError("this parser has failed: make a new Parser for each stream") from self._over
+        if isinstance(delta, Finish):
+            raise TypeError("a Parser takes only text: end the stream with parser.finish(reason)")
+        if not isinstance(delta, str):
+            raise not_text(delta)
+        return str.__str__(delta)
+
+    def _end(self, why: BaseException | Literal["finished"]) -> None:
+        self._over, self._stages = why, []
+        del self._first
+
+
+def parse(
+    text: str,
+    *,
+    finish: Reason = "stop",
+    graph: Graph = DEFAULT_GRAPH,
+    **options: Unpack[OptionArguments],
+) -> Message:
+    """Parse a whole output. `start` defaults to "unknown"."""
+    options.setdefault("start", "unknown")
+    return collect((Parser(graph=graph, **options).finish(finish, text),))
+
+
+def iterate(
+    deltas: AsyncIterable[str | Finish], *, graph: Graph = DEFAULT_GRAPH, **options: Unpack[OptionArguments]
+) -> AsyncGenerator[Step, None]:
+    """The steps of an async source, under asyncio or any other loop. Closing it closes the source.
+
+    If the source fails, what was held is flushed as if the output had been cut, and then its exception is raised.
+    """
+    check_source(deltas)
+    return _iterate(Parser(graph=graph, **options), deltas)
+
+
+async def _iterate(parser: Parser, deltas: AsyncIterable[str | Finish]) -> AsyncGenerator[Step, None]:
+    source = aiter(deltas)
+    try:
+        while True:
+            try:
+                delta = await anext(source, Finish())
+            except Exception:
+                yield unfinished(parser.finish("length"))
+                raise
+            if isinstance(delta, Finish):
+                yield parser.finish(delta.reason, delta.text)
+                return
+            yield parser.feed(delta)
+    finally:
+        if hasattr(source, "aclose"):
+            await source.aclose()
+
+
+def check_source(deltas: object) -> None:
+    if not isinstance(deltas, AsyncIterable):
+        raise TypeError(
+            f"deltas must be an async iterable of str, not {type(deltas).__name__}: "
+            "for text that you already have, use pipeline.parse or pipeline.Parser"
+        )
+
+
+def unfinished(step: Step) -> Step:
+    """The last step of a stream whose source failed, which must not look like an end."""
+    return Step(tuple(event for event in step.events if type(event) is not Finished))

@@ -1,0 +1,49 @@
+"""Folds steps into a message."""
+
+from collections.abc import Iterable
+
+from stages.events import (
+    CallDelta,
+    ContentDelta,
+    Finished,
+    FinishReason,
+    Message,
+    Note,
+    ReasoningDelta,
+    Step,
+    ToolCall,
+)
+
+
+def collect(steps: Iterable[Step]) -> Message:
+    """The message that these steps add up to. Live calls that never closed are left out.
+
+    Steps that stop short of the stream's end give the finish reason "length".
+    """
+    reasoning: list[str] = []
+    content: list[str] = []
+    calls: list[ToolCall] = []
+    notes: list[Note] = []
+    live: dict[int, list[CallDelta]] = {}
+    reason: FinishReason = "length"
+    for step in steps:
+        for event in step.events:
+            if type(event) is ReasoningDelta:
+                reasoning.append(event.text)
+            elif type(event) is ContentDelta:
+                content.append(event.text)
+            elif type(event) is ToolCall:
+                calls.append(ToolCall(len(calls), event.id, event.name, event.arguments))
+            elif type(event) is CallDelta:
+                parts = live.setdefault(event.index, [])
+                parts.append(event)
+                if event.done and parts[0].id is not None and parts[0].name is not None:
+                    arguments = "".join([part.arguments for part in parts])
+                    calls.append(ToolCall(len(calls), parts[0].id, parts[0].name, arguments))
+            elif type(event) is Note:
+                notes.append(event)
+            elif type(event) is Finished:
+                reason = event.reason
+    if reason != "length":
+        reason = "tool_calls" if calls else "stop"
+    return Message("".join(reasoning), "".join(content), calls, reason, notes)

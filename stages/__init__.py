@@ -1,0 +1,46 @@
+"""What a model's output means, as six synchronous state machines. `pipeline` runs them."""
+
+from stages.deferral import Deferral
+from stages.events import (
+    CallAborted,
+    CallDelta,
+    ContentDelta,
+    Event,
+    Finished,
+    Heartbeat,
+    Note,
+    ReasoningDelta,
+    ReasoningEnded,
+    ToolCall,
+)
+from stages.merger import Merger
+from stages.options import Options
+from stages.protocol import Stage, StageFactory
+from stages.scanner import Scanner
+from stages.spans import Boundary, Finish
+from stages.text import Content, Reasoning
+from stages.tool_calls import ToolCalls
+
+__all__ = [
+    "Boundary",
+    "CallAborted",
+    "CallDelta",
+    "Content",
+    "ContentDelta",
+    "Deferral",
+    "Event",
+    "Finish",
+    "Finished",
+    "Heartbeat",
+    "Merger",
+    "Note",
+    "Options",
+    "Reasoning",
+    "ReasoningDelta",
+    "ReasoningEnded",
+    "Scanner",
+    "Stage",
+    "StageFactory",
+    "ToolCall",
+    "ToolCalls",
+]

@@ -1,0 +1,191 @@
+"""Arguments as keys and literals between brackets: a JSON object, and its Python and Gemma relatives."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from attrs import field, frozen
+from attrs.validators import min_len
+
+from stages.bodies.base import Body
+from stages.errors import LimitError
+from stages.reading.choice import Choice, Match, Option
+from stages.reading.cursor import Reader
+from stages.reading.patterns import BLANKS, Part, Pattern, assertion, char, maybe, named, one_of, run, token
+from stages.values import literals, strict_json
+
+if TYPE_CHECKING:
+    from stages.dialects.declaration import Call, Form
+    from stages.reading.block import Block
+
+_KEY_TEXT = r'(?:[^"\\]|\\.){0,1024}'
+_JSON_KEY = token(f'"{_KEY_TEXT}"', rf'(?:"{_KEY_TEXT}\\?)?')
+_WHOLE_STRINGS = re.compile(r'(?:[\s\d,:.-]*+"[^"\\]*+(?:\\.[^"\\]*+)*"){0,1000}', re.DOTALL)
+
+
+class Members:
+    """Reads one notation's `key: value` pairs. It finds where each value ends, and `decode` says what it is."""
+
+    def __init__(
+        self,
+        brackets: str,
+        key: Pattern,
+        quotes: tuple[str, ...],
+        stop: str,  # the class of characters to look at outside strings: quotes, brackets, commas and what is illegal
+        decode: Callable[[str, int], tuple[str, bool]],  # to strict JSON, and whether that took a repair
+        raw_quote: str = "",  # one that allows no escapes
+    ) -> None:
+        self.decode, self.raw_quote, self.is_json = decode, raw_quote, decode is strict_json.normalise
+        self.nests = "[]{}" if self.is_json or raw_quote else "[]{}()"
+        member = (*key, BLANKS, maybe(named("quote", one_of(*((quote,) for quote in quotes)))))
+        closer = (BLANKS, brackets[1])
+        self.start: Pattern = (brackets[0], BLANKS, one_of((brackets[1],), key))
+        opener = (BLANKS, brackets[0])
+        self.first = Choice([Option(True, *opener, BLANKS, *member), Option(False, *opener, *closer)])
+        last_comma = () if self.is_json else (maybe(BLANKS, ","),)
+        self.next = Choice([Option(True, BLANKS, ",", BLANKS, *member), Option(False, *last_comma, *closer)])
+        long_quotes = [Option(quote, quote) for quote in quotes if len(quote) > 1]
+        self.outside = Choice([*long_quotes, Option("", char(stop))])
+        self.nested = Choice([*long_quotes, Option("", char(f"{stop}(?<!,)"))])
+        self.string_ends = {quote: _string_end(quote, quote == raw_quote) for quote in quotes}
+
+    def read(self, block: Block) -> Reader[None]:
+        cursor, choice = block.cursor, self.first
+        while match := (yield from self.member(block, choice)):
+            key, choice = self.key(block, match), self.next
+            if match["quote"] == self.raw_quote:
+                cursor.pos = match.end()
+                start = block.key(key, "string")
+                yield from self._string(block, self.raw_quote, block.pieces)
+                block.value(start)
+                cursor.pos += len(self.raw_quote)
+                continue
+            start = block.key(key, "literal")
+            json, repaired = yield from self.value(block, match["quote"], block.pieces if self.is_json else None)
+            block.value(start, json=json)
+            if repaired:
+                block.note("repaired_json", start, cursor.since(start))
+
+    def member(self, block: Block, choice: Choice[bool]) -> Reader[Match | None]:
+        """Move to the next value, or past the closing bracket."""
+        cursor = block.cursor
+        hit = yield from cursor.peek(choice)
+        if hit is None:
+            raise block.broken(cursor.unfinished(choice))
+        is_member, match = hit
+        cursor.pos = match.start("quote") if is_member and match["quote"] else match.end()
+        return match if is_member else None
+
+    def key(self, block: Block, match: Match) -> str:
+        try:
+            return strict_json.string(match["key"]) if self.is_json else literals.key(match["key"], self.raw_quote)
+        except ValueError:
+            raise block.broken(False) from None
+
+    def value(
+        self, block: Block, quote: str | None, pieces: Callable[[str], Any] | None = None
+    ) -> Reader[tuple[str, bool]]:
+        cursor, start, most = block.cursor, block.cursor.offset, block.options.limits.depth
+        if quote:
+            cursor.pos += len(quote)
+            yield from self._string(block, quote, pieces)
+            cursor.pos += len(quote)
+        else:
+            yield from self._extent(block, most)
+        cursor.check_size()
+        try:
+            return self.decode(cursor.since(start), most)
+        except ValueError:
+            raise block.broken(False) from None
+
+    def _extent(self, block: Block, most: int) -> Reader[None]:
+        """Move to the end of a value that is not a string."""
+        cursor, depth = block.cursor, 0
+        while hit := (yield from cursor.until(self.nested if depth else self.outside)):
+            found = hit[1][0]
+            if found in self.string_ends:
+                opens = found == self.raw_quote or not self.raw_quote or cursor.behind().rstrip()[-1:] in "[{,:="
+                cursor.pos += len(found)
+                if opens:
+                    yield from self._string(block, found)
+                    cursor.pos += len(found)
+            elif found in self.nests[::2]:
+                cursor.pos, depth = cursor.pos + 1, depth + 1
+                if depth > most:
+                    raise LimitError("depth", most)
+            elif not depth and found in ",})":
+                return
+            elif depth and found in self.nests:
+                cursor.pos, depth = cursor.pos + 1, depth - 1
+                if not depth:
+                    return
+            else:
+                raise block.broken(False)
+            if self.is_json and depth and (strings := _WHOLE_STRINGS.match(cursor.text, cursor.pos, cursor.end)):
+                cursor.pos = strings.end()
+        raise block.broken(True)
+
+    def _string(self, block: Block, quote: str, pieces: Callable[[str], Any] | None = None) -> Reader[None]:
+        """Move to the closing quote."""
+        cursor = block.cursor
+        while (yield from cursor.until(self.string_ends[quote], pieces)):
+            if quote == self.raw_quote or not cursor.escaped(cursor.pos):
+                return
+            cursor.pos += 1
+        raise block.broken(True)
+
+
+def _string_end(quote: str, raw: bool) -> Choice[None]:
+    """The closing quote. The search itself passes over the commonest escaped ones."""
+    unescaped: Part = "" if raw or len(quote) > 1 else assertion(rf"(?<![^\\]\\{quote})")
+    return Choice([Option(None, quote, unescaped)])
+
+
+JSON = Members(
+    "{}", (named("key", _JSON_KEY), BLANKS, ":"), ('"',), r"[^\s\d:.+\-aefilnrstuyEIN]", strict_json.normalise
+)
+_PYTHON = Members(
+    "()", (named("key", run(r"[\w.-]")), BLANKS, "="), ('"""', "'''", '"', "'"), r"[^\s\w:.+\-]", literals.normalise
+)
+
+
+@frozen
+class JsonObject(Body):
+    """`{"host": "db1"}`"""
+
+    def starts(self, call: Call, form: Form) -> list[Pattern]:
+        return [("{",)]
+
+    def reader(self, call: Call, form: Form) -> Callable[[Block], Reader[None]]:
+        return JSON.read
+
+
+@frozen
+class Keywords(Body):
+    """`(host="db1")`, with Python's literals."""
+
+    def starts(self, call: Call, form: Form) -> list[Pattern]:
+        return [_PYTHON.start]
+
+    def reader(self, call: Call, form: Form) -> Callable[[Block], Reader[None]]:
+        return _PYTHON.read
+
+
+@frozen(kw_only=True)
+class BareObject(Body):
+    """`{host:<|"|>db1<|"|>}`: keys need no quotes, and strings are raw text between two `quote` markers."""
+
+    quote: str = field(validator=min_len(2))
+
+    def starts(self, call: Call, form: Form) -> list[Pattern]:
+        return [("{",)]
+
+    def reader(self, call: Call, form: Form) -> Callable[[Block], Reader[None]]:
+        quoted: list[Pattern] = [(mark, run(f"[^{re.escape(mark[0])}]"), mark) for mark in (self.quote, '"')]
+        key = (named("key", one_of(*quoted, (run(r"[^:={}\[\],<\n]"),))), BLANKS, char("[:=]"))
+        markup = "[" + re.escape(self.quote[0] + "[]{}\"',") + "]"
+        decode = partial(literals.normalise, raw_quote=self.quote)
+        return Members("{}", key, (self.quote, '"', "'"), markup, decode, self.quote).read

@@ -1,0 +1,21 @@
+"""Gemma 4.
+
+<|tool_call>call:ping{host:<|"|>db1<|"|>,count:3}<tool_call|>
+"""
+
+from stages.bodies import BareObject, Keywords
+from stages.dialects.declaration import Call, Dialect, Form, Think
+
+_CALLS = [Call(head="call:{name}", body=BareObject(quote='<|"|>')), Call(head="call:{name}", body=Keywords())]
+
+GEMMA4 = Dialect(
+    name="gemma4",
+    models="Gemma 4",
+    think=[Think("<|channel>thought", "<channel|>")],
+    forms=[
+        Form(opener="<|tool_call>", calls=_CALLS, closer="<tool_call|>"),
+        Form(calls=_CALLS, closer="<tool_call|>", plain=True, where="first"),
+    ],
+    stops=("<|tool_response>", "<turn|>", "<eos>"),
+    special=("<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", '<|"|>'),
+)

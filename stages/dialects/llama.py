@@ -1,0 +1,44 @@
+"""Llama, and the bracketed calls that models imitate from their history.
+
+<|python_tag|>{"name": "ping", "parameters": {"host": "db1"}}
+<function=ping>{"host": "db1"}</function>
+[ping(host="db1"), ping(host="db2")]
+[Calling tool: ping({"host": "db1"})]
+"""
+
+from stages.bodies import JsonObject, Keywords
+from stages.dialects.common import BARE_JSON, ENVELOPE, THINK
+from stages.dialects.declaration import Call, Dialect, Form
+from stages.dialects.qwen import FUNCTION_JSON, QWEN3_XML
+
+_JSON = Call(head="{name}(", body=JsonObject(), end=")")
+_PYTHON = Call(head="{name}", body=Keywords())
+_LIST = Form(calls=[_JSON, _PYTHON], brackets=True, plain=True, atomic=True)
+
+LLAMA = Dialect(
+    name="llama",
+    models="Llama 3 and 4, and bare JSON from any model",
+    think=[THINK],
+    forms=[
+        Form(opener="<|python_tag|>", calls=[ENVELOPE, Call(head="{name}.call", body=Keywords())], separator=";"),
+        Form(
+            opener=("<|python_start|>", "<|python_tag|>"),
+            calls=[_PYTHON, ENVELOPE],
+            closer="<|python_end|>",
+            brackets=True,
+            atomic=True,
+        ),
+        Form(opener="<|python_start|>", calls=[ENVELOPE], closer="<|python_end|>", separator=";"),
+        Form(calls=[FUNCTION_JSON]),
+        _LIST,
+        *BARE_JSON,
+    ],
+    stops=("<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|eom|>", "<|end_of_text|>"),
+)
+BRACKET = Dialect(
+    name="bracket",
+    models="any model that imitates bracketed calls in its history",
+    think=[THINK],
+    forms=[Form(opener="[Calling tool:", calls=[_JSON, _PYTHON], closer="]"), _LIST],
+    stops=QWEN3_XML.stops,
+)

@@ -1,0 +1,36 @@
+"""Mistral.
+
+[TOOL_CALLS]ping[CALL_ID]k3Tq9ZxA1[ARGS]{"host": "db1"}
+[TOOL_CALLS] [{"name": "ping", "arguments": {"host": "db1"}, "id": "k3Tq9ZxA1"}]
+"""
+
+import secrets
+import string
+
+from attrs import evolve
+
+from stages.bodies import JsonObject
+from stages.dialects.common import BARE_JSON, ENVELOPE, THINK
+from stages.dialects.declaration import Call, Dialect, Form, Think
+
+
+def nine_characters() -> str:
+    """Mistral's templates reject a history that has any other kind of id."""
+    return "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(9))
+
+
+_HEADS = ("{name} [ARGS]", "{name} [CALL_ID] {id} [ARGS]", "{name}")
+_FORMS = (
+    Form(opener="[TOOL_CALLS]", calls=[Call(head=head, body=JsonObject()) for head in _HEADS]),
+    Form(opener="[TOOL_CALLS]", calls=[ENVELOPE], brackets=True),
+    *BARE_JSON,
+)
+
+MISTRAL = Dialect(
+    name="mistral",
+    models="Mistral, Mixtral, Magistral, Ministral, Devstral",
+    think=[Think("[THINK]", "[/THINK]"), THINK],
+    forms=[evolve(form, keeps_id="[A-Za-z0-9]{9}", new_id=nine_characters) for form in _FORMS],
+    stops="</s>",
+    special=("[TOOL_CALLS]", "[CALL_ID]", "[ARGS]", "[THINK]", "[/THINK]"),
+)

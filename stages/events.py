@@ -1,0 +1,129 @@
+"""What a reader gets: events, the steps that carry them, and the message that they add up to."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+FinishReason: TypeAlias = Literal["stop", "tool_calls", "length"]
+
+NoteKind: TypeAlias = Literal[
+    "quoted_call",
+    "stranded_call",
+    "cut_off_call",
+    "malformed_call",
+    "missing_call",
+    "unknown_tool",
+    "unknown_message",
+    "empty_wrapper",
+    "stray_opener",
+    "stray_closer",
+    "stray_text",
+    "missing_opener",
+    "missing_closer",
+    "damaged_markup",
+    "repaired_json",
+    "duplicate_key",
+    "nested_arguments",
+    "type_mismatch",
+    "omitted_argument",
+]
+
+
+class Event(Struct, frozen=True):
+    """The base of all that a step carries. Subclass it for an event of your own."""
+
+
+class ReasoningDelta(Event, frozen=True, gc=False):
+    """More reasoning."""
+
+    text: str
+
+
+class ContentDelta(Event, frozen=True, gc=False):
+    """More of the answer."""
+
+    text: str
+
+
+class ReasoningEnded(Event, frozen=True, gc=False):
+    """Reasoning is over, or the output has shown that it has none. It comes at most once."""
+
+
+class ToolCall(Event, frozen=True, gc=False):
+    """A whole call. `arguments` is the text of a strict JSON object, and `index` counts the stream's calls from 0."""
+
+    index: int
+    id: str
+    name: str
+    arguments: str
+
+
+class CallDelta(Event, frozen=True, gc=False):
+    """A fragment of a live call. Only the first has `id` and `name`, and only the last is `done`."""
+
+    index: int
+    arguments: str
+    id: str | None = None
+    name: str | None = None
+    done: bool = False
+
+
+class CallAborted(Event, frozen=True, gc=False):
+    """A live call broke. Its JSON is never closed, and it must not be run."""
+
+    index: int
+
+
+class Note(Event, frozen=True, gc=False):
+    """Something was repaired, dropped or ruled a quotation: `raw`, which starts `offset` characters into the output."""
+
+    kind: NoteKind
+    offset: int
+    raw: str
+    calls: tuple[ToolCall, ...] = ()
+
+
+class Heartbeat(Event, frozen=True, gc=False):
+    """A stream that asked for heartbeats has had nothing else to say for that long."""
+
+
+class Finished(Event, frozen=True, gc=False):
+    """The last event of a stream that did not fail."""
+
+    reason: FinishReason
+
+
+class Step(Struct, frozen=True, gc=False):
+    """What one delta released, in source order. It is empty while text is held."""
+
+    events: tuple[Event, ...] = ()
+
+    @property
+    def reasoning(self) -> str:
+        return "".join([event.text for event in self.events if type(event) is ReasoningDelta])
+
+    @property
+    def content(self) -> str:
+        return "".join([event.text for event in self.events if type(event) is ContentDelta])
+
+    @property
+    def tool_calls(self) -> list[ToolCall | CallDelta]:
+        return [event for event in self.events if isinstance(event, (ToolCall, CallDelta))]
+
+    @property
+    def notes(self) -> list[Note]:
+        return [event for event in self.events if type(event) is Note]
+
+    @property
+    def finish_reason(self) -> FinishReason | None:
+        return next((event.reason for event in self.events if type(event) is Finished), None)
+
+
+class Message(Struct, frozen=True):
+    """A whole turn."""
+
+    reasoning: str
+    content: str
+    tool_calls: list[ToolCall]
+    finish_reason: FinishReason
+    notes: list[Note]

@@ -1,0 +1,76 @@
+"""The patterns that a reader is prepared to meet next. Each is compiled when it is first needed."""
+
+import re
+from collections.abc import Callable, Iterable
+from functools import cached_property, lru_cache
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from stages.reading.patterns import Part, Pattern, anonymous, join
+
+Tag = TypeVar("Tag")
+Match: TypeAlias = re.Match[str]
+Matcher: TypeAlias = Callable[..., Match | None]
+
+PREFIX = 8  # how many characters pick the options that are worth trying
+
+
+class Option(Generic[Tag]):
+    """A pattern and what it means. A `fickle` one may be turned down before it is complete, by its name so far."""
+
+    def __init__(self, tag: Tag, *pattern: Part, fickle: bool = False) -> None:
+        self.tag = tag
+        self.pattern: Pattern = tuple(filter(None, pattern))
+        self.fickle = fickle
+        self.lead = self.pattern[0] if isinstance(self.pattern[0], str) else ""
+
+    @cached_property
+    def whole(self) -> Matcher:
+        return re.compile(join(*self.pattern).whole, re.DOTALL).match
+
+    @cached_property
+    def partial(self) -> Matcher:
+        """Its `lastindex` is the group that holds the name so far, if the match got to one."""
+        regex = join(*self.pattern).partial.replace("(?P<name>", "(")
+        return re.compile(re.sub(r"\(\?P<\w+>", "(?:", regex), re.DOTALL).match
+
+
+class Choice(Generic[Tag]):
+    """Options in order of preference. To be searched for, each must start with literal text or be one character."""
+
+    def __init__(self, options: Iterable[Option[Tag]]) -> None:
+        self.options = tuple(options)
+        self.led = any(option.lead for option in self.options)
+        self.starting = lru_cache(maxsize=256)(self._starting)
+
+    def _starting(self, prefix: str) -> tuple[Option[Tag], ...]:
+        return tuple(each for each in self.options if each.lead.startswith(prefix) or prefix.startswith(each.lead))
+
+    @cached_property
+    def search(self) -> Matcher:
+        return searcher(self)
+
+
+@lru_cache(maxsize=1024)
+def searcher(*choices: Choice[Any] | None) -> Matcher:
+    """Finds the first place where an option of any of these could start."""
+    options = [option for choice in choices if choice for option in choice.options]
+    led = dict.fromkeys((option.lead, _tail(option)) for option in options if option.lead)
+    branches = _branches(list(led)) + [join(*option.pattern).whole for option in options if not option.lead]
+    return re.compile("|".join(branches) or "(?!)", re.DOTALL).search
+
+
+def _tail(option: Option[Any]) -> str:
+    """What follows the lead, where it is cheap to compile or the lead alone is common in ordinary text."""
+    tail = anonymous(*option.pattern[1:]).loose
+    return tail if len(option.lead) < 3 or len(tail) < 80 else ""
+
+
+def _branches(entries: list[tuple[str, str]]) -> list[str]:
+    """A trie of (literal, regular expression) pairs, so that `re` tests each character once."""
+    groups: dict[str, list[tuple[str, str]]] = {}
+    for literal, tail in entries:
+        groups.setdefault(literal[:1], []).append((literal[1:], tail))
+    tails = [tail for _, tail in groups.pop("", ())]
+    if "" in tails:
+        return [""]
+    return [re.escape(first) + rf"(?:{'|'.join(_branches(rest))}|\Z)" for first, rest in groups.items()] + tails
