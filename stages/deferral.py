@@ -9,6 +9,7 @@ It also tells each text lane when the text leaves it.
 """
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 from stages.errors import LimitError
@@ -29,6 +30,7 @@ from stages.spans import (
     Span,
     Stranded,
     Value,
+    raw_text,
 )
 
 # A model that calls without closing its reasoning may add a short sentence. One that goes on was still thinking.
@@ -36,7 +38,6 @@ _MOST_PROSE = 256
 
 _PASSING = frozenset([ReasoningDelta, ContentDelta, Key, Piece, Value, Markup, CallClosed])
 _HOLDING: frozenset[type] = frozenset()
-_TEXT = (ReasoningDelta, ContentDelta)
 
 
 class _Held:
@@ -54,11 +55,7 @@ class _Held:
     def markup(self) -> str:
         """The text from the first call to the end of the last."""
         last = max(index for index, item in enumerate(self.items) if isinstance(item, CallSpan))
-        return "".join(map(_raw, self.items[: last + 1]))
-
-
-def _raw(item: Any) -> str:
-    return item.text if type(item) in _TEXT else item.raw if isinstance(item, Span) else ""
+        return "".join(map(raw_text, self.items[: last + 1]))
 
 
 class Deferral:
@@ -112,7 +109,7 @@ class Deferral:
 
     def _hold(self, held: _Held, item: Any) -> None:
         held.items.append(item)
-        held.size += len(_raw(item))
+        held.size += len(raw_text(item))
         if held.size > self._limit:
             raise LimitError("held", self._limit)
 
@@ -184,10 +181,10 @@ class Deferral:
         text = ContentDelta if held.in_code else ReasoningDelta
         broken = next((item for item in held.items if type(item) is CallBroken), None)
         out.append(Note(broken.why if broken and not held.whole_calls else "quoted_call", held.offset, held.markup()))
-        for item in held.items:
-            if type(item) is not text and not isinstance(item, Span):
-                out.append(item)
-            elif type(item) is not Mark and (raw := _raw(item)):
+        for is_text, items in groupby(held.items, lambda item: isinstance(item, (text, Span))):
+            if not is_text:
+                out += items
+            elif raw := "".join([raw_text(item) for item in items if type(item) is not Mark]):
                 out.append(text(raw))
 
     def _release_as_calls(self, held: _Held, out: list[Any]) -> None:

@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from stages.events import Note, NoteKind
+from stages.events import ContentDelta, Note, NoteKind, ReasoningDelta
 
 # How a value is written: as bare text that its schema types, as text that is a string whatever it looks like, as
 # text that is said to be JSON, or as a literal that the scanner has checked.
@@ -112,3 +112,10 @@ class ReasoningBoundary(Boundary, frozen=True):
 
 class ContentBoundary(Boundary, frozen=True):
     pass
+
+
+def raw_text(item: object) -> str:
+    """The part of the output that an item from the scanner stands for."""
+    if isinstance(item, Span):
+        return item.raw
+    return item.text if isinstance(item, (ReasoningDelta, ContentDelta)) else ""

@@ -1,0 +1,40 @@
+"""Model text on a terminal, where it must stay text."""
+
+import json
+import re
+
+from pipeline import Message, Note
+
+# Control characters but tab and newline, bidirectional overrides, other line breaks, and lone surrogates.
+_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def inert(text: str) -> str:
+    """The text with whatever a terminal would act on written as a JSON escape."""
+    return _ACTIVE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def quoted(text: str) -> str:
+    """The text on one line."""
+    return inert(json.dumps(text, ensure_ascii=False))
+
+
+def excerpt(text: str, most: int = 60) -> str:
+    return quoted(text if len(text) <= most else text[: most - 3] + "...")
+
+
+def describe(note: Note) -> str:
+    return f"{note.kind} at {note.offset}: {excerpt(note.raw)}"
+
+
+def call_line(name: str, arguments: str) -> str:
+    return f"{quoted(name)[1:-1]}({inert(' '.join(arguments.split(chr(10))))})"
+
+
+def as_openai(message: Message) -> str:
+    calls = [
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+        for call in message.tool_calls
+    ]
+    fields = {"role": "assistant", "content": message.content, "reasoning": message.reasoning, "tool_calls": calls}
+    return inert(json.dumps(fields, ensure_ascii=False, indent=2))
