@@ -18,13 +18,15 @@ _ENDED = ReasoningEnded()
 class Parser:
     """Parses one stream. After an error from a stage, such as `LimitError`, it takes no more text."""
 
-    __slots__ = ("_first", "_over", "_plan", "_reasoning_ended", "_routes", "_stages")
+    __slots__ = ("_first", "_kind", "_last", "_over", "_plan", "_reasoning_ended", "_slot", "_stages")
 
     def __init__(self, *, graph: Graph = DEFAULT_GRAPH, **options: Unpack[OptionArguments]) -> None:
         self._plan = plan_of(graph)
         self._stages = self._plan.build(Options(**options))
-        self._first = self._stages[0]
-        self._routes = self._plan.onward[0]
+        self._first, self._last = self._stages[0], self._stages[-1]
+        # Most deltas give one item, of the same kind as the last. It goes straight to the slot that wanted that one.
+        self._kind: type | None = None
+        self._slot = 0
         self._reasoning_ended = False
         self._over: BaseException | Literal["finished"] | None = None
 
@@ -41,20 +43,15 @@ class Parser:
             items = self._first.feed(delta)
             if not items:
                 return _NOTHING
-            slot = 0
-            if len(items) == 1:
-                # `_run` for one item, which spares the commonest delta a call and a list.
-                item = items[0]
-                kind = type(item)
-                stages = self._stages
-                for slot in self._routes[kind]:
-                    if kind not in stages[slot].skips:
-                        items = stages[slot].feed(item)
-                        if len(items) != 1 or items[0] is not item:
-                            break
-                else:
-                    return Step((item,))
-            return self._step(slot, items) if items else _NOTHING
+            item = items[0]
+            if len(items) > 1 or not (type(item) is self._kind or self._find_slot(type(item))):
+                return self._step(0, items)
+            items = self._stages[self._slot].feed(item)
+            if not items:
+                return _NOTHING
+            if len(items) == 1 and type(items[0]) in self._last.skips:
+                return Step(items)  # type: ignore[arg-type]
+            return self._step(self._slot, items)
         except BaseException as error:
             self._end(error)
             raise
@@ -71,7 +68,18 @@ class Parser:
         self._end("finished")
         return step
 
+    def _find_slot(self, kind: type) -> bool:
+        """Remember the stage that wants this kind, if only the last stage comes after it."""
+        for slot in self._plan.onward[0][kind]:
+            if kind not in self._stages[slot].skips:
+                if slot not in self._plan.before_last:
+                    break
+                self._kind, self._slot = kind, slot
+                return True
+        return False
+
     def _step(self, slot: int, items: Sequence[Any]) -> Step:
+        self._kind = None  # any stage that is fed may change what it skips
         events: list[Event] = []
         self._run(slot, items, events)
         if not self._reasoning_ended and _ENDED in events:
@@ -106,7 +114,7 @@ class Parser:
 
     def _end(self, why: BaseException | Literal["finished"]) -> None:
         self._over, self._stages = why, []
-        del self._first
+        del self._first, self._last
 
 
 def parse(

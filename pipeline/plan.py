@@ -42,7 +42,7 @@ class _SkipsNothing:
         items = self._stage.feed(item)
         if type(items) is not tuple and type(items) is not list:
             raise TypeError(f"{name_of(type(self._stage))}.feed returned {items!r}: return a list or tuple of items")
-        return items
+        return tuple(items)
 
 
 class Plan:
@@ -54,6 +54,7 @@ class Plan:
         self.trunk = tuple(next(slots) for _ in graph.trunk)
         self.lanes = [tuple(next(slots) for _ in lane.stages) for lane in graph.lanes if lane.stages]
         self.tail = tuple(next(slots) for _ in graph.tail)
+        self.before_last = frozenset(lane[-1] for lane in self.lanes if len(self.tail) == 1)
         takes = [lane.takes for lane in graph.lanes if lane.stages]
         self.lane_of = ByType(lambda kind: next((i for i, each in enumerate(takes) if issubclass(kind, each)), None))
         self.onward = [self._routes(slot) for slot in range(len(self.factories))]
@@ -72,8 +73,10 @@ class Plan:
         return ByType(route)
 
     def build(self, options: Options) -> list[Skipping]:
-        stages: list[Any] = [factory(options) for factory in self.factories]
-        return [stage if hasattr(stage, "skips") else _SkipsNothing(stage) for stage in stages]
+        stages: list[Any] = [
+            stage if hasattr(stage := factory(options), "skips") else _SkipsNothing(stage) for factory in self.factories
+        ]
+        return stages
 
     def last_items(self, finish: Finish) -> tuple[str | Finish, ...]:
         """A stage before the scanner gets the last text as it got the rest."""

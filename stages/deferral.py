@@ -15,7 +15,9 @@ from typing import Any
 from stages.errors import LimitError
 from stages.events import ContentDelta, Note, ReasoningDelta, ReasoningEnded
 from stages.options import Options
+from stages.protocol import NOTHING_TO_SKIP
 from stages.spans import (
+    Argument,
     CallBroken,
     CallClosed,
     CallOpened,
@@ -29,15 +31,13 @@ from stages.spans import (
     ReasoningBoundary,
     Span,
     Stranded,
-    Value,
     raw_text,
 )
 
 # A model that calls without closing its reasoning may add a short sentence. One that goes on was still thinking.
 _MOST_PROSE = 256
 
-_PASSING = frozenset([ReasoningDelta, ContentDelta, Key, Piece, Value, Markup, CallClosed])
-_HOLDING: frozenset[type] = frozenset()
+_PASSING = frozenset([ReasoningDelta, ContentDelta, Key, Piece, Argument, Markup, CallClosed])
 
 
 class _Held:
@@ -79,8 +79,8 @@ class Deferral:
             self._in_code(self._held, item, out)
         else:
             self._in_run(self._held, item, out)
-        self.skips = _PASSING if self._held is None and self._stranded is None else _HOLDING
-        return out
+        self.skips = _PASSING if self._held is None and self._stranded is None else NOTHING_TO_SKIP
+        return tuple(out)
 
     def _pass(self, item: Any, out: list[Any]) -> None:
         kind = type(item)

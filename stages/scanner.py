@@ -12,50 +12,57 @@ from typing import Any
 from stages.errors import LimitError
 from stages.events import ContentDelta, ReasoningDelta
 from stages.options import Options
+from stages.protocol import NOTHING_TO_SKIP
 from stages.reading.choice import Choice
-from stages.reading.cursor import Cursor, Reader
+from stages.reading.cursor import SLIDE_AT, Cursor, Reader
 from stages.reading.messages import read_messages
 from stages.reading.prose import Prose
 from stages.reading.syntax import Syntax, syntax_of
 from stages.spans import Finish, Mark
 
 _ROOM = 400  # how long the cursor's window may grow before the reader is woken to slide it
+_LONGEST_MARKER = 48  # a longer one that ends a doze is seen when the window slides
 _LONG_LOOKAHEAD = 4096  # only blanks can make a reader look so far ahead
 _NOTHING: Choice[None] = Choice(())
 
 
 class Scanner:
-    __slots__ = ("_blanks", "_cursor", "_reader", "_room")
-    skips: frozenset[type] = frozenset()
+    __slots__ = ("_blanks", "_cursor", "_reader", "_room", "skips")
 
     def __init__(self, options: Options) -> None:
         syntax = syntax_of(options.dialect)
+        self.skips = NOTHING_TO_SKIP
         self._cursor = Cursor(syntax.stop_tokens, options.limits.held)
         self._reader = _read(self._cursor, options, syntax)
         self._room = min(_ROOM, options.limits.held)
         self._blanks: tuple[()] | list[str] = ()
 
     def feed(self, item: Any) -> Sequence[Any]:
-        if type(item) is not str:
+        if type(item) is not str or not item:
             return self._other(item)
         cursor = self._cursor
         text = cursor.text
         seen = len(text)
-        if seen < seen + len(item) < self._room:
+        if seen + len(item) < self._room:
             text += item
             if (alarm := cursor.alarm) is not None:
                 if alarm(text, seen) is None:
                     cursor.text = text
                     emit = cursor.emit
                     return () if emit is None else (emit(item),)
-            elif cursor.undecided is not None and cursor.undecided(text, cursor.pos):
+            elif (dozing := cursor.dozing) is not None:
+                seen -= _LONGEST_MARKER
+                if dozing(text, seen if seen > cursor.pos else cursor.pos) is None:
+                    cursor.text = text
+                    return ()
+            elif (undecided := cursor.undecided) is not None and undecided(text, cursor.pos):
                 cursor.text = text
                 return ()
-        return self._wake(item, None) if item else ()
+        return self._wake(item, None)
 
     def _other(self, item: Any) -> Sequence[Any]:
         if isinstance(item, str):
-            return self.feed(str.__str__(item))
+            return self.feed(str.__str__(item)) if item else ()
         if not isinstance(item, Finish):
             return (item,)
         spans = self._wake(item.text, item.reason)
@@ -74,7 +81,10 @@ class Scanner:
             delta, self._blanks = "".join(self._blanks), ()
         cursor.push(delta, finish)
         next(self._reader, None)
-        cursor.slide()
+        if cursor.anchor is not None:
+            cursor.check_size()
+        if cursor.pos > SLIDE_AT:
+            cursor.slide()
         spans = tuple(cursor.out)
         cursor.out.clear()
         return spans
@@ -107,7 +117,7 @@ def _read(cursor: Cursor, options: Options, syntax: Syntax) -> Reader[None]:
 
 def _read_lead(cursor: Cursor, options: Options, syntax: Syntax) -> Reader[tuple[Choice[bool] | None, bool]]:
     """The closers of the reasoning that the output starts in, if it does, and whether it starts with a header."""
-    if hit := (yield from cursor.peek(syntax.lead)):
+    if cursor.may_be(syntax.lead) and (hit := (yield from cursor.peek(syntax.lead))):
         if hit[0] is None:
             return None, True
         cursor.pos = hit[1].end()

@@ -59,20 +59,23 @@ class CallOpened(CallSpan, frozen=True):
 
 
 class Key(CallSpan, frozen=True):
+    """In a live call, the start of an argument. `Piece`s of its value may follow."""
+
     name: str
     notation: Notation
 
 
 class Piece(CallSpan, frozen=True):
-    """Part of a value of a live call."""
+    pass
 
 
-class Value(CallSpan, frozen=True):
-    """The rest of a value that began at `offset`, which ends it. `layout` is a suffix that is not data."""
+class Argument(CallSpan, frozen=True):
+    """The end of an argument. `text` is all of its value, which began at `offset`; a literal's is strict JSON."""
 
+    name: str
+    notation: Notation
     offset: int
-    layout: str = ""
-    json: str | None = None  # all of a literal, as strict JSON
+    text: str
 
 
 class Markup(CallSpan, frozen=True):

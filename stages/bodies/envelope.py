@@ -11,7 +11,7 @@ from stages.bodies.base import Body
 from stages.bodies.objects import JSON
 from stages.reading.cursor import Reader
 from stages.reading.patterns import BLANKS, Pattern, maybe, named, one_of, run, template
-from stages.spans import Key, Value
+from stages.spans import Argument
 from stages.values import strict_json
 
 if TYPE_CHECKING:
@@ -29,8 +29,8 @@ class Envelope(Body):
     holds_name: ClassVar[bool] = True
 
     def starts(self, call: Call, form: Form) -> list[Pattern]:
-        if not form.plain:
-            return [("{", BLANKS, '"')]
+        if not form.plain:  # the first is a case of the second, and spares the reader being woken before the name
+            return [(*template('{{ "name" : "'), run('[^"\n]'), '"'), ("{", BLANKS, '"')]
         opener = ("{", BLANKS, maybe(*template('"type" : "function" , ')))
         arguments = one_of(*((f'"{key}"',) for key in _ARGUMENTS))
         return [
@@ -46,8 +46,11 @@ def _read(block: Block) -> Reader[None]:
     cursor, plain = block.cursor, block.form.plain
     seen: set[str] = set()
     choice = JSON.first
-    while match := (yield from JSON.member(block, choice)):
-        key, choice, start = JSON.key(block, match), JSON.next, cursor.offset
+    while (key := JSON.member(block, choice)) is not False:
+        if key is True:
+            yield
+            continue
+        choice, start = JSON.next, cursor.offset
         key = "arguments" if key in _ARGUMENTS else key
         if key in seen or (plain and key not in _KEYS):
             raise block.broken(False)
@@ -55,8 +58,8 @@ def _read(block: Block) -> Reader[None]:
         if key == "arguments" and cursor.text.startswith("{", cursor.pos):
             yield from JSON.read(block)
             continue
-        json, _ = yield from JSON.value(block, match["quote"])
-        text = strict_json.string(json) if match["quote"] else None
+        json = JSON.simple_value(cursor) or (yield from JSON.value(block))
+        text = strict_json.string(json) if json.startswith('"') else None
         if key == "name" and text:
             block.open(text, late="arguments" in seen)
         elif key == "arguments" and (text is not None or (json == "null" and not plain)):
@@ -78,6 +81,5 @@ def _report_encoded(block: Block, start: int, text: str) -> None:
         members = strict_json.members(text, block.options.limits.depth)
     except ValueError:
         raise block.broken(False) from None
-    for key, json in members:
-        block.spans += [Key("", key, "literal"), Value("", start, json=json)]
+    block.spans += [Argument("", key, "literal", start, json) for key, json in members]
     block.note("repaired_json", start, block.cursor.since(start))

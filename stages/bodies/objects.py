@@ -12,9 +12,9 @@ from attrs.validators import min_len
 
 from stages.bodies.base import Body
 from stages.errors import LimitError
-from stages.reading.choice import Choice, Match, Option
-from stages.reading.cursor import Reader
-from stages.reading.patterns import BLANKS, Part, Pattern, assertion, char, maybe, named, one_of, run, token
+from stages.reading.choice import Choice, Option
+from stages.reading.cursor import Cursor, Reader
+from stages.reading.patterns import BLANKS, HERE, Part, Pattern, assertion, char, maybe, named, one_of, run, token
 from stages.values import literals, strict_json
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _KEY_TEXT = r'(?:[^"\\]|\\.){0,1024}'
 _JSON_KEY = token(f'"{_KEY_TEXT}"', rf'(?:"{_KEY_TEXT}\\?)?')
+_SIMPLE = re.compile(rf'"[^"\\\x00-\x1f\ud800-\udfff]{{0,256}}+"|(?:{strict_json.SCALAR})(?=[,}}])')
 _WHOLE_STRINGS = re.compile(r'(?:[\s\d,:.-]*+"[^"\\]*+(?:\\.[^"\\]*+)*"){0,1000}', re.DOTALL)
 
 
@@ -40,7 +41,7 @@ class Members:
     ) -> None:
         self.decode, self.raw_quote, self.is_json = decode, raw_quote, decode is strict_json.normalise
         self.nests = "[]{}" if self.is_json or raw_quote else "[]{}()"
-        member = (*key, BLANKS, maybe(named("quote", one_of(*((quote,) for quote in quotes)))))
+        member = (*key, BLANKS, HERE, maybe(one_of(*((quote,) for quote in quotes))))
         closer = (BLANKS, brackets[1])
         self.start: Pattern = (brackets[0], BLANKS, one_of((brackets[1],), key))
         opener = (BLANKS, brackets[0])
@@ -54,57 +55,77 @@ class Members:
 
     def read(self, block: Block) -> Reader[None]:
         cursor, choice = block.cursor, self.first
-        while match := (yield from self.member(block, choice)):
-            key, choice = self.key(block, match), self.next
-            if match["quote"] == self.raw_quote:
-                cursor.pos = match.end()
+        while (key := self.member(block, choice)) is not False:
+            if key is True:
+                yield
+                continue
+            choice = self.next
+            if self.raw_quote and cursor.text.startswith(self.raw_quote, cursor.pos, cursor.end):
+                cursor.pos += len(self.raw_quote)
                 start = block.key(key, "string")
                 yield from self._string(block, self.raw_quote, block.pieces)
-                block.value(start)
+                block.value(key, "string", start, cursor.since(start))
                 cursor.pos += len(self.raw_quote)
-                continue
-            start = block.key(key, "literal")
-            json, repaired = yield from self.value(block, match["quote"], block.pieces if self.is_json else None)
-            block.value(start, json=json)
-            if repaired:
-                block.note("repaired_json", start, cursor.since(start))
+            else:
+                start = block.key(key, "literal")
+                json = self.simple_value(cursor) or (
+                    yield from self.value(block, block.pieces if self.is_json else None)
+                )
+                block.value(key, "literal", start, json)
 
-    def member(self, block: Block, choice: Choice[bool]) -> Reader[Match | None]:
-        """Move to the next value, or past the closing bracket."""
+    def member(self, block: Block, choice: Choice[bool]) -> str | bool:
+        """Move to the next value and return its key. False past the closing bracket; True if the reader must wait."""
         cursor = block.cursor
-        hit = yield from cursor.peek(choice)
-        if hit is None:
+        hit = cursor.decide(choice)
+        if hit is True:
+            return True
+        if hit is False:
             raise block.broken(cursor.unfinished(choice))
         is_member, match = hit
-        cursor.pos = match.start("quote") if is_member and match["quote"] else match.end()
-        return match if is_member else None
-
-    def key(self, block: Block, match: Match) -> str:
+        if not is_member:
+            cursor.pos = match.end()
+            return False
+        cursor.pos = match.start("here")
         try:
             return strict_json.string(match["key"]) if self.is_json else literals.key(match["key"], self.raw_quote)
         except ValueError:
             raise block.broken(False) from None
 
-    def value(
-        self, block: Block, quote: str | None, pieces: Callable[[str], Any] | None = None
-    ) -> Reader[tuple[str, bool]]:
+    def simple_value(self, cursor: Cursor) -> str | None:
+        """Move past a value that is all there and is strict JSON on its face."""
+        if match := _SIMPLE.match(cursor.text, cursor.pos, cursor.end) if self.is_json else None:
+            cursor.pos = match.end()
+            return match[0]
+        return None
+
+    def value(self, block: Block, pieces: Callable[[str], Any] | None = None) -> Reader[str]:
+        """Move past a value, and return it as strict JSON."""
         cursor, start, most = block.cursor, block.cursor.offset, block.options.limits.depth
-        if quote:
-            cursor.pos += len(quote)
-            yield from self._string(block, quote, pieces)
-            cursor.pos += len(quote)
+        for quote in self.string_ends:
+            if cursor.text.startswith(quote, cursor.pos, cursor.end):
+                cursor.pos += len(quote)
+                yield from self._string(block, quote, pieces)
+                cursor.pos += len(quote)
+                break
         else:
             yield from self._extent(block, most)
         cursor.check_size()
+        raw = cursor.since(start)
         try:
-            return self.decode(cursor.since(start), most)
+            json, repaired = self.decode(raw, most)
         except ValueError:
             raise block.broken(False) from None
+        if repaired:
+            block.note("repaired_json", start, raw)
+        return json
 
     def _extent(self, block: Block, most: int) -> Reader[None]:
         """Move to the end of a value that is not a string."""
         cursor, depth = block.cursor, 0
-        while hit := (yield from cursor.until(self.nested if depth else self.outside)):
+        while hit := cursor.search(self.nested if depth else self.outside):
+            if hit is True:
+                yield
+                continue
             found = hit[1][0]
             if found in self.string_ends:
                 opens = found == self.raw_quote or not self.raw_quote or cursor.behind().rstrip()[-1:] in "[{,:="
@@ -131,10 +152,13 @@ class Members:
     def _string(self, block: Block, quote: str, pieces: Callable[[str], Any] | None = None) -> Reader[None]:
         """Move to the closing quote."""
         cursor = block.cursor
-        while (yield from cursor.until(self.string_ends[quote], pieces)):
-            if quote == self.raw_quote or not cursor.escaped(cursor.pos):
+        while hit := cursor.search(self.string_ends[quote], pieces):
+            if hit is True:
+                yield
+            elif quote == self.raw_quote or not cursor.escaped(cursor.pos):
                 return
-            cursor.pos += 1
+            else:
+                cursor.pos += 1
         raise block.broken(True)
 
 

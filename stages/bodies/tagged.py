@@ -92,7 +92,7 @@ class Tagged(Body):
         certain = one_of((end, BLANKS, one_of((after_end,), (END,))), (wrapper_end,))
 
         closer = template(self.closer)
-        closers = (*closer, many(BLANKS, *closer, most=3)) if self.repairs else closer
+        closers = (*closer, named("doubled", many(BLANKS, *closer, most=3))) if self.repairs else closer
         options = [
             Option(Stop("key"), *closers, BLANKS, *key),
             Option(Stop("end", place="edge"), *closers, HERE, BLANKS, one_of((either_end,), (another,))),
@@ -130,51 +130,46 @@ class _Arguments:
     def __init__(self, body: Tagged, block: Block) -> None:
         self.body, self.block, self.cursor = body, block, block.cursor
         self.keys: set[str] = set()
-        self.newline = ""  # the padding before this value
-        self.start = 0  # of this value
+        self.newline: str | None = None  # the padding before this value
         self.depth = 0  # of calls inside it
         self.inline = False  # the innermost of those opened within one line, so the line's end ends it
 
     def read(self, first: Choice[bool], stops: Stops) -> Reader[None]:
-        block, cursor = self.block, self.cursor
-        opening = yield from cursor.peek(first)
-        if opening is None:
+        body, block, cursor = self.body, self.block, self.cursor
+        while (opening := cursor.decide(first)) is True:
+            yield
+        if opening is False:
             raise block.broken(cursor.unfinished(first))
-        if not opening[0]:
-            return
-        self._begin(opening[1])
-        while hit := (yield from cursor.until(stops, block.pieces, self._accepts)):
+        more, match = opening
+        is_typed = "{type}" in body.key
+        while more:
+            notation: Notation = "text" if not is_typed else "string" if match["type"] == body.string_type else "json"
+            self.newline = match["newline"] if body.padded else None
+            self.keys.add(key := self._key(match))
+            cursor.pos = match.end()
+            start = block.key(key, notation)
+
+            while (hit := cursor.search(stops, block.pieces, self._accepts)) is True or (hit and self._is_data(*hit)):
+                if hit is True:
+                    yield
+            if hit is False:
+                raise block.broken(True)
             stop, match = hit
-            if self._is_data(stop, match):
-                cursor.pos = match.end()
-                continue
-            missing = stop.closer == "missing"
-            block.value(self.start, self.newline or ("\n" if self.body.padded or missing else ""))
-            if stop.closer != "whole" or self._doubled(match):
+            text, missing = cursor.since(start), stop.closer == "missing"
+            if (body.padded or missing) and text.endswith("\n"):
+                text = text[: -2 if self.newline == "\r\n" and text.endswith("\r\n") else -1]
+            block.value(key, notation, start, text)
+            if stop.closer != "whole" or (body.repairs and match["doubled"]):
                 block.note("missing_closer" if missing else "damaged_markup", cursor.offset, match[0])
-            if stop.then == "end":
-                cursor.pos = cursor.pos if missing else match.start("here")
-                return
-            self._begin(match)
-        raise block.broken(True)
+            more = stop.then == "key"
+            if not (more or missing):
+                cursor.pos = match.start("here")
 
     def _key(self, match: Match) -> str:
         key = self.body.key_of(match["key"])
-        bare = unquote(key)
-        return key if bare == key or key in self.block.options.tools.schema(self.block.name).keys else bare
-
-    def _begin(self, match: Match) -> None:
-        groups = match.re.groupindex
-        notation: Notation = "text"
-        if "type" in groups:
-            notation = "string" if match["type"] == self.body.string_type else "json"
-        self.newline = match["newline"] or "" if "newline" in groups else ""
-        self.keys.add(key := self._key(match))
-        self.cursor.pos = match.end()
-        self.start = self.block.key(key, notation)
-
-    def _doubled(self, match: Match) -> bool:
-        return self.body.repairs and match[0].count(self.body.closer) > 1
+        if key.isidentifier() or key in self.block.options.tools.schema(self.block.name).keys:
+            return key
+        return unquote(key)
 
     def _at_line_start(self) -> bool:
         return self.cursor.text[self.cursor.pos - 1] == "\n"
@@ -184,7 +179,9 @@ class _Arguments:
             return False
         if not self._at_line_start():
             at_edge = not self.newline or (self.depth > 0 and stop.closer == "whole")
-            if stop.place == "line" or (stop.place == "edge" and not at_edge) or self._doubled(match):
+            if stop.place == "line" or (stop.place == "edge" and not at_edge):
+                return False
+            if "doubled" in match.re.groupindex and match["doubled"]:
                 return False
         if stop.then == "key" and stop.closer != "whole":
             key, declared = self._key(match), self.block.options.tools.schema(self.block.name).keys
@@ -192,14 +189,14 @@ class _Arguments:
         return True
 
     def _is_data(self, stop: Stop, match: Match) -> bool:
-        """Whether this belongs to a call inside the value."""
+        """Whether this belongs to a call inside the value. If so, move past it."""
         if stop.then == "call":
             self.inline = not self.depth and bool(self.newline) and "\n" not in match[0]
             self.depth += 1
         elif stop.then != "empty call":
-            if self.inline and self._at_line_start():
+            if not self.depth or (self.inline and self._at_line_start()):
                 self.depth = 0
-            if not self.depth:
                 return False
             self.depth -= stop.then == "end"
+        self.cursor.pos = match.end()
         return True

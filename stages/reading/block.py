@@ -15,7 +15,7 @@ from stages.reading.choice import Match
 from stages.reading.cursor import Cursor, Reader
 from stages.reading.patterns import NAME_CHARACTER
 from stages.reading.syntax import Follower, Opening, Shape
-from stages.spans import CallBroken, CallClosed, CallOpened, CallSpan, Key, Markup, Notation, Piece, Value
+from stages.spans import Argument, CallBroken, CallClosed, CallOpened, CallSpan, Key, Markup, Notation, Piece
 from stages.tools import Tools
 
 _NAME = re.compile(rf"(?=.*[^\W\d]){NAME_CHARACTER}+")
@@ -23,8 +23,8 @@ _NAME = re.compile(rf"(?=.*[^\W\d]){NAME_CHARACTER}+")
 
 def name_in(opening: Opening, match: Match, tools: Tools) -> str | None:
     """The tool that an opening names, if its name comes that early."""
-    groups = match.re.groupindex
-    written = match["name"] if "name" in groups else match["id"] if "id" in groups else None
+    fields = match.groupdict()
+    written = fields.get("name") or fields.get("id")
     if written is None:
         return None
     name = opening.frame.form.name_of(written)
@@ -56,6 +56,7 @@ class Block:
         start: int,
     ) -> None:
         self.cursor, self.options = cursor, options
+        self.shape = opening.shape
         self.frame, self.form, self.wrapped = opening.frame, opening.frame.form, opening.wrapped
         self.inside = inside
         self.mentioned = mentioned  # it stands in mid-sentence, as a mention would
@@ -85,7 +86,8 @@ class Block:
                 cursor.pos, ended = end[1].end(), True
             elif shape.end is not None and form.plain:
                 raise self.broken(cursor.unfinished(shape.end))
-            is_open = not (ended and (form.section or form.brackets or not (form.opener and form.closer)))
+            cursor.dozing = None
+            is_open = shape.waits_for_closer or not ended
             if not is_open:
                 self.close()
             elif not ended:
@@ -116,14 +118,19 @@ class Block:
         if not doubtful:
             self._send()
             self.spans = self.cursor.out
+            if not live and self.shape and (last := self.shape.last_marker[self.wrapped]).options:
+                self.cursor.doze(last)
 
     def key(self, name: str, notation: Notation) -> int:
-        """Report an argument, whose value starts here. Returns that offset."""
-        self.spans.append(Key(self.cursor.take(), name, notation))
-        return self.cursor.mark
+        """An argument's value starts here. Returns that offset."""
+        cursor = self.cursor
+        if self.pieces is not None:
+            self.spans.append(Key(cursor.take(), name, notation))
+        return cursor.base + cursor.pos
 
-    def value(self, offset: int, layout: str = "", json: str | None = None) -> None:
-        self.spans.append(Value(self.cursor.take(), offset, layout, json))
+    def value(self, name: str, notation: Notation, offset: int, text: str) -> None:
+        """An argument's value ends here."""
+        self.spans.append(Argument(self.cursor.take(), name, notation, offset, text))
 
     def note(self, kind: NoteKind, offset: int, raw: str) -> None:
         self.spans.append(Markup("", Note(kind, offset, raw)))
@@ -161,13 +168,12 @@ class Block:
 
     def _head(self, opening: Opening, match: Match) -> Shape:
         cursor = self.cursor
-        groups = match.re.groupindex
-        start = cursor.offset
-        if "here" in groups:
+        fields, start = match.groupdict(), cursor.offset
+        if "here" in fields:
             cursor.pos = match.start("here")
         if opening.shape is None:
             raise self.broken(False)
-        self.id = match["id"] if "id" in groups else None
+        self.shape, self.id = opening.shape, fields.get("id")
         if not opening.shape.call.body.holds_name:
             self.open(name_in(opening, match, self.options.tools) or "")
         if opening.damaged or opening.noisy:

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from stages.reading.patterns import Part, Pattern, anonymous, join
+from stages.reading.patterns import Part, Pattern, anonymous, join, one_of
 
 Tag = TypeVar("Tag")
 Match: TypeAlias = re.Match[str]
 Matcher: TypeAlias = Callable[..., Match | None]
 
 PREFIX = 8  # how many characters pick the options that are worth trying
+_FAR, _STRIDE = 200, 4096
 
 
 class Option(Generic[Tag]):
@@ -49,14 +50,50 @@ class Choice(Generic[Tag]):
     def search(self) -> Matcher:
         return searcher(self)
 
+    @cached_property
+    def sieve(self) -> Matcher:
+        """Fails where no option could match, in one go."""
+        return re.compile(anonymous(one_of(*(option.pattern for option in self.options))).loose, re.DOTALL).match
+
+    @cached_property
+    def _searches(self) -> list[Matcher]:
+        if not all(option.lead for option in self.options):
+            return [self.search]
+        return [re.compile(branch, re.DOTALL).search for branch in _trie(self.options)]
+
+    def find(self, text: str, pos: int, end: int) -> int:
+        """The first place where an option could start, or -1."""
+        if end - pos < _FAR or len(self._searches) == 1:
+            found = self.search(text, pos, end)
+            return found.start() if found else -1
+        # `re` looks for one character ten times as fast as for any of several. Stopping short only adds candidates.
+        for start in range(pos, end, _STRIDE):
+            first = stop = min(start + _STRIDE, end)
+            for search in self._searches:
+                if found := search(text, start, first):
+                    first = found.start()
+            if first < stop:
+                return first
+        return -1
+
 
 @lru_cache(maxsize=1024)
 def searcher(*choices: Choice[Any] | None) -> Matcher:
     """Finds the first place where an option of any of these could start."""
     options = [option for choice in choices if choice for option in choice.options]
-    led = dict.fromkeys((option.lead, _tail(option)) for option in options if option.lead)
-    branches = _branches(list(led)) + [join(*option.pattern).whole for option in options if not option.lead]
+    branches = _trie(options) + [join(*option.pattern).whole for option in options if not option.lead]
     return re.compile("|".join(branches) or "(?!)", re.DOTALL).search
+
+
+@lru_cache(maxsize=1024)
+def finder(*choices: Choice[Any] | None) -> Matcher:
+    """Finds a whole match of any option of these."""
+    options = (option for choice in choices if choice for option in choice.options)
+    return re.compile("|".join(anonymous(*option.pattern).whole for option in options), re.DOTALL).search
+
+
+def _trie(options: Iterable[Option[Any]]) -> list[str]:
+    return _branches(list(dict.fromkeys((option.lead, _tail(option)) for option in options if option.lead)))
 
 
 def _tail(option: Option[Any]) -> str:

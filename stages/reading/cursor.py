@@ -4,15 +4,15 @@ The cursor keeps a window on the output: a little of what has been read, to look
 it up to `end`, which hides a stop token at the very end of the output and, in reasoning, all from the think closer on.
 A reader decides only when more text could not change its mind, which is why no cut changes the result.
 
-A reader that has to wait leaves word of what it is waiting for (`alarm` or `undecided`), and the scanner wakes it only
-for a delta that holds that. The cursor knows nothing of calls or dialects.
+A reader that has to wait leaves word of what it is waiting for (`alarm`, `undecided` or `dozing`), and the scanner
+wakes it only for a delta that holds that. The cursor knows nothing of calls or dialects.
 """
 
 from collections.abc import Callable, Generator
 from typing import Any, TypeAlias, TypeVar
 
 from stages.errors import LimitError
-from stages.reading.choice import PREFIX, Choice, Match, Matcher, Option, Tag, searcher
+from stages.reading.choice import PREFIX, Choice, Match, Matcher, Option, Tag, finder, searcher
 from stages.reading.quotes import WINDOW, first_unquoted
 from stages.reading.stop_tokens import StopTokens
 
@@ -22,6 +22,7 @@ Hit: TypeAlias = tuple[Tag, Match]
 Accept: TypeAlias = Callable[[Tag, Match, bool], bool]  # (tag, match, whether it is whole)
 
 _KEPT = WINDOW + 36  # Markdown may be a run of backticks behind, and looks back from there
+SLIDE_AT = _KEPT + 64
 
 
 class Cursor:
@@ -30,6 +31,7 @@ class Cursor:
         "anchor",
         "base",
         "closed",
+        "dozing",
         "emit",
         "end",
         "finish",
@@ -62,6 +64,7 @@ class Cursor:
         self.alarm: Matcher | None = None  # finds what would stop the reader's search
         self.emit: Callable[[str], Any] | None = None  # makes the span for text that does not
         self.undecided: Matcher | None = None  # matches at `pos` while the reader still could not decide
+        self.dozing: Matcher | None = None  # finds the markers that are worth waking for
 
     @property
     def offset(self) -> int:
@@ -88,16 +91,17 @@ class Cursor:
 
     def slide(self) -> None:
         """Move the window on, once the reader is waiting again."""
-        if self.anchor is not None:
-            self.check_size()
         cut = self.pos - _KEPT
-        if cut > WINDOW:
-            cut -= self.escaped(cut)
-            if self.anchor is not None:
-                self.spill = self.spill or []
-                self.spill.append(self.text[:cut])
-            self.text = self.text[cut:]
-            self._shift(-cut)
+        cut -= self.escaped(cut)
+        if self.anchor is not None:
+            self.spill = self.spill or []
+            self.spill.append(self.text[:cut])
+        self.text = self.text[cut:]
+        self._shift(-cut)
+
+    def doze(self, markers: Choice[Any]) -> None:
+        """Until further notice the reader has nothing to send before one of these markers, so wake it only for them."""
+        self.dozing = finder(markers, self.wall)
 
     def set_wall(self, wall: Choice[Any] | None) -> None:
         """Hide the text from the first of these markers that is not quoted."""
@@ -106,47 +110,55 @@ class Cursor:
 
     def peek(self, choice: Choice[Tag], accept: Accept[Tag] | None = None) -> Reader[Hit[Tag] | None]:
         """The first option that matches here, if any does. `pos` stays."""
-        while (hit := self._decide(choice, accept)) is True:
+        while (hit := self.decide(choice, accept)) is True:
             yield
         return hit or None
+
+    def may_be(self, choice: Choice[Any]) -> bool:
+        """False if `peek` is sure to find nothing."""
+        return choice.sieve(self.text, self.pos, self.end) is not None
 
     def until(
         self,
         choice: Choice[Tag],
         emit: Callable[[str], Any] | None = None,
         accept: Accept[Tag] | None = None,
-        waiting: Callable[[], None] | None = None,
     ) -> Reader[Hit[Tag] | None]:
         """Move to the next place where an option matches, or to the end. `emit` makes spans of the text passed."""
-        while True:
-            found = choice.search(self.text, self.pos, self.end)
-            self.pos = found.start() if found else self.end
-            hit = self._decide(choice, accept) if found else not self.closed
-            if found and not hit:
-                self.pos += 1
-                continue
-            if emit is not None:
-                self.flush(emit)
-            if hit is not True:
-                return hit or None
-            if not found and self.end == len(self.text):
+        while (hit := self.search(choice, emit, accept)) is True:
+            yield
+        return hit or None
+
+    def search(
+        self, choice: Choice[Tag], emit: Callable[[str], Any] | None = None, accept: Accept[Tag] | None = None
+    ) -> Hit[Tag] | bool:
+        """`until`, as far as the text goes: the hit, False at the end, or True if the reader must wait."""
+        while (start := choice.find(self.text, self.pos, self.end)) >= 0:
+            self.pos = start
+            if hit := self.decide(choice, accept):
+                break
+            self.pos += 1
+        else:
+            self.pos, hit = self.end, not self.closed
+            if hit and self.end == len(self.text) and self.dozing is None:
                 self.emit = emit
                 self.alarm = (
                     searcher(choice, self.wall, self.stop_tokens.choice) if emit or self.wall else choice.search
                 )
-            if waiting is not None:
-                waiting()
-            yield
+        if emit is not None and self.mark < self.base + self.pos:
+            self.flush(emit)
+        return hit
 
     def unfinished(self, choice: Choice[Tag], accept: Accept[Tag] | None = None) -> bool:
         """Whether the output ended in the middle of one of these options."""
         if self.finish is None or self.walled is not None:
             return False
-        return self._decide(choice, accept, wait=True) is True
+        return self.decide(choice, accept, wait=True) is True
 
     def take(self) -> str:
         """The text that has been read and is in no span yet."""
-        raw = self.since(self.mark)
+        start = self.mark - self.base
+        raw = self.text[start : self.pos] if start >= 0 else self.since(self.mark)
         self.mark = self.base + self.pos
         return raw
 
@@ -170,7 +182,8 @@ class Cursor:
         return "".join(reversed(pieces))
 
     def behind(self, most: int = WINDOW) -> str:
-        return self.text[max(0, self.pos - min(most, WINDOW)) : self.pos]
+        start = self.pos - (most if most < WINDOW else WINDOW)
+        return self.text[start if start > 0 else 0 : self.pos]
 
     def escaped(self, index: int) -> bool:
         """Whether an odd number of backslashes stand before text[index]. The window never starts at such a place."""
@@ -181,7 +194,8 @@ class Cursor:
 
     def hold(self) -> int:
         """Keep all text from here, counted against the limit, until `release`."""
-        self.release()
+        if self.anchor is not None:
+            self.release()
         self.anchor = self.base + self.pos
         return self.anchor
 
@@ -214,7 +228,7 @@ class Cursor:
             self.end, self.walled = first_unquoted(self.wall, self.text, min(cleared, self.end), self.end, self.closed)
             self.closed = self.closed or self.walled is not None
 
-    def _decide(self, choice: Choice[Tag], accept: Accept[Tag] | None, wait: bool = False) -> Hit[Tag] | bool:
+    def decide(self, choice: Choice[Tag], accept: Accept[Tag] | None = None, wait: bool = False) -> Hit[Tag] | bool:
         """The first option that matches at `pos`; False if none does; True if it is too early to say."""
         text, pos, end = self.text, self.pos, self.end
         wait = wait or not self.closed

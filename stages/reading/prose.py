@@ -35,25 +35,30 @@ class Prose:
 
     def read_first(self, first: Choice[Meaning]) -> Reader[None]:
         """Read a call of the kinds that can only start the answer, if there is one."""
-        yield from self.cursor.until(_NOT_BLANK, self.emit, waiting=self._follow_code)
-        self._follow_code(final=True)
-        if hit := (yield from self.cursor.peek(first, self._accepts)):
+        while self.cursor.search(_NOT_BLANK, self.emit) is True:
+            self._follow_code()
+            yield
+        if self.cursor.may_be(first) and (hit := (yield from self.cursor.peek(first, self._accepts))):
             assert isinstance(hit[0], Opening)
+            self._follow_code(final=True)
             yield from self._call(hit[0], hit[1], "answer")
 
     def read(self) -> Reader[None]:
         cursor, markdown = self.cursor, self.markdown
-        waiting = self._follow_code if markdown else None
-        while hit := (yield from cursor.until(self.choice, self.emit, self._accepts, waiting)):
-            meaning, match = hit
-            self._follow_code(final=True)
-            if not (markdown and markdown.run):
-                if isinstance(meaning, Opening):
-                    yield from self._call(meaning, match, "answer" if markdown else "reasoning")
+        while hit := cursor.search(self.choice, self.emit, self._accepts):
+            if markdown and markdown.seen < cursor.base + cursor.pos:
+                self._follow_code(final=hit is not True)
+            if hit is True:
+                if markdown and markdown.watching:
+                    cursor.alarm = None  # any delta may end the code
+                yield
+            elif not (markdown and markdown.run):
+                if isinstance(hit[0], Opening):
+                    yield from self._call(hit[0], hit[1], "answer" if markdown else "reasoning")
                 else:
-                    self._marker(meaning, match)
-            elif isinstance(meaning, Opening) and meaning.shape and self.reread <= 2 * cursor.offset + 65536:
-                yield from self._call(meaning, match, "code")
+                    self._marker(*hit)
+            elif isinstance(hit[0], Opening) and hit[0].shape and self.reread <= 2 * cursor.offset + 65536:
+                yield from self._call(hit[0], hit[1], "code")
             else:
                 cursor.pos += 1
         if markdown and markdown.watching:
@@ -63,7 +68,8 @@ class Prose:
         return self.cursor.behind(self.cursor.offset - self.origin)
 
     def _mentioned(self) -> bool:
-        return _MID_SENTENCE.search(self._before()) is not None
+        before = self._before()
+        return before[-1:] not in ("", "\n") and _MID_SENTENCE.search(before) is not None
 
     def _accepts(self, meaning: Meaning, match: Match, whole: bool) -> bool:
         if not isinstance(meaning, Opening):
@@ -90,8 +96,6 @@ class Prose:
         if markdown is not None:
             while ending := markdown.advance(cursor, cursor.pos, final):
                 cursor.out.append(Mark("", ending))
-            if markdown.watching:
-                cursor.alarm = None  # any delta may end the code
 
     def _marker(self, meaning: Meaning, match: Match) -> None:
         """A marker that opens no call."""
@@ -125,7 +129,7 @@ class Prose:
         try:
             yield from block.read(opening, match)
         except Broken as broken:
-            why = broken.why
+            why, cursor.dozing = broken.why, None
         else:
             if inside == "code":
                 yield from self._pass_call_in_code(block)

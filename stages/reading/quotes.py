@@ -14,8 +14,7 @@ def first_unquoted(
     markers: Choice[Tag], text: str, pos: int, end: int, finished: bool
 ) -> tuple[int, tuple[Tag, int] | None]:
     """Where the first unquoted marker starts, with its tag and length; or how far the text is sure to have none."""
-    while found := markers.search(text, pos, end):
-        start = found.start()
+    while (start := markers.find(text, pos, end)) >= 0:
         for option in markers.starting(text[start : min(start + PREFIX, end)]):
             if not finished and option.partial(text, start, end):
                 return start, None

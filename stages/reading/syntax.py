@@ -37,6 +37,12 @@ class Shape:
     def __init__(self, call: Call, form: Form) -> None:
         self.call, self.form = call, form
         self.end = Choice(Option(None, BLANKS, *template(end)) for end in call.end) if call.end else None
+        self.waits_for_closer = bool(form.opener and form.closer) and not (form.section or form.brackets)
+        # What a call is delivered on, with its wrapper and without.
+        self.last_marker = {
+            wrapped: Choice(Option(None, *template(marker)) for marker in markers)
+            for wrapped, markers in ((True, form.closer if self.waits_for_closer else call.end), (False, call.end))
+        }
 
     @cached_property
     def read_body(self) -> "Callable[[Block], Reader[None]]":
