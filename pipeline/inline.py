@@ -5,7 +5,7 @@ from typing import Any, Literal, Unpack
 
 from pipeline.graph import DEFAULT_GRAPH, Graph
 from pipeline.message import collect
-from pipeline.plan import check_finished, not_text, plan_of
+from pipeline.plan import Skipping, check_finished, not_text, plan_of
 from stages import Event, Finish, Finished, Options, ReasoningEnded
 from stages.events import Message, Step
 from stages.options import OptionArguments
@@ -23,10 +23,11 @@ class Parser:
     def __init__(self, *, graph: Graph = DEFAULT_GRAPH, **options: Unpack[OptionArguments]) -> None:
         self._plan = plan_of(graph)
         self._stages = self._plan.build(Options(**options))
-        self._first, self._last = self._stages[0], self._stages[-1]
+        self._first = self._stages[0]
         # Most deltas give one item, of the same kind as the last. It goes straight to the slot that wanted that one.
         self._kind: type | None = None
         self._slot = 0
+        self._last: Skipping | None = None  # the stage after that slot, if there is just one
         self._reasoning_ended = False
         self._over: BaseException | Literal["finished"] | None = None
 
@@ -49,7 +50,7 @@ class Parser:
             items = self._stages[self._slot].feed(item)
             if not items:
                 return _NOTHING
-            if len(items) == 1 and type(items[0]) in self._last.skips:
+            if len(items) == 1 and self._last is not None and type(items[0]) in self._last.skips:
                 return Step(items)  # type: ignore[arg-type]
             return self._step(self._slot, items)
         except BaseException as error:
@@ -69,12 +70,11 @@ class Parser:
         return step
 
     def _find_slot(self, kind: type) -> bool:
-        """Remember the stage that wants this kind, if only the last stage comes after it."""
+        """Remember the first stage that wants this kind, if one does."""
         for slot in self._plan.onward[0][kind]:
             if kind not in self._stages[slot].skips:
-                if slot not in self._plan.before_last:
-                    break
                 self._kind, self._slot = kind, slot
+                self._last = self._stages[-1] if slot in self._plan.before_last else None
                 return True
         return False
 
@@ -114,7 +114,8 @@ class Parser:
 
     def _end(self, why: BaseException | Literal["finished"]) -> None:
         self._over, self._stages = why, []
-        del self._first, self._last
+        self._last = None
+        del self._first
 
 
 def parse(

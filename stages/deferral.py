@@ -9,7 +9,6 @@ It also tells each text lane when the text leaves it.
 """
 
 from collections.abc import Sequence
-from itertools import groupby
 from typing import Any
 
 from stages.errors import LimitError
@@ -29,7 +28,6 @@ from stages.spans import (
     Markup,
     Piece,
     ReasoningBoundary,
-    Span,
     Stranded,
     raw_text,
 )
@@ -44,18 +42,24 @@ class _Held:
     def __init__(self, offset: int, in_code: bool) -> None:
         self.offset, self.in_code = offset, in_code
         self.items: list[Any] = []
+        self.last_span = 0  # how many of them there are up to the end of the last call
         self.size = 0
         self.whole_calls = 0
         self.prose = 0  # characters since the first that is not blank after the last call
         self.cut_off = False
+
+    def takes_prose(self, text: str) -> bool:
+        """Count text that follows the run, and say whether the run could still be real."""
+        text = text if self.prose else text.lstrip()
+        self.prose += len(text)
+        return self.prose <= _MOST_PROSE or text.isspace() or self.prose - len(text) + len(text.rstrip()) <= _MOST_PROSE
 
     def spans(self) -> tuple[CallSpan, ...]:
         return tuple(item for item in self.items if isinstance(item, CallSpan))
 
     def markup(self) -> str:
         """The text from the first call to the end of the last."""
-        last = max(index for index, item in enumerate(self.items) if isinstance(item, CallSpan))
-        return "".join(map(raw_text, self.items[: last + 1]))
+        return "".join(map(raw_text, self.items[: self.last_span]))
 
 
 class Deferral:
@@ -70,15 +74,19 @@ class Deferral:
         self._stranded: _Held | None = None
 
     def feed(self, item: Any) -> Sequence[Any]:
+        held = self._held
+        if type(item) is ReasoningDelta and held is not None and held.takes_prose(item.text):
+            self._hold(held, item, item.text)
+            return ()
         out: list[Any] = []
         if self._stranded is not None:
             self._watch_stranded(self._stranded, item, out)
-        if self._held is None:
+        if held is None:
             self._pass(item, out)
-        elif self._held.in_code:
-            self._in_code(self._held, item, out)
+        elif held.in_code:
+            self._in_code(held, item, out)
         else:
-            self._in_run(self._held, item, out)
+            self._in_run(held, item, out)
         self.skips = _PASSING if self._held is None and self._stranded is None else NOTHING_TO_SKIP
         return tuple(out)
 
@@ -86,7 +94,7 @@ class Deferral:
         kind = type(item)
         if kind is CallOpened and item.inside != "answer":
             self._held = _Held(item.offset, item.inside == "code")
-            self._hold(self._held, item)
+            self._hold(self._held, item, item.raw)
         elif kind is CallBroken and self._reasoning:
             out += [ReasoningDelta(item.raw), Note(item.why, item.offset, item.raw)]
         elif kind is Mark:
@@ -107,18 +115,18 @@ class Deferral:
         self._reasoning = False
         out += [ReasoningBoundary(drops_space), ReasoningEnded()]
 
-    def _hold(self, held: _Held, item: Any) -> None:
+    def _hold(self, held: _Held, item: Any, raw: str) -> None:
         held.items.append(item)
-        held.size += len(raw_text(item))
+        held.size += len(raw)
+        if isinstance(item, CallSpan):
+            held.last_span = len(held.items)
         if held.size > self._limit:
             raise LimitError("held", self._limit)
 
     def _in_run(self, held: _Held, item: Any, out: list[Any]) -> None:
         kind = type(item)
         if kind is ReasoningDelta:
-            prose = item.text if held.prose else item.text.lstrip()
-            holds = prose.isspace() or held.prose + len(prose.rstrip()) <= _MOST_PROSE
-            held.prose += len(prose)
+            holds = False
         elif kind is Finish:
             holds = False
             if item.reason == "stop" and held.whole_calls:
@@ -137,14 +145,14 @@ class Deferral:
         elif kind is CallBroken:
             holds = held.cut_off = item.why == "cut_off_call" and not held.prose
             if not (holds or held.prose):  # it may be the end of a call that is held
-                self._hold(held, item)
+                self._hold(held, item, raw_text(item))
                 self._release_as_text(held, out)
                 return
         else:
             holds = not (kind is CallOpened and held.prose)
             held.whole_calls += kind is CallClosed
         if holds:
-            self._hold(held, item)
+            self._hold(held, item, raw_text(item))
         else:
             self._release_as_text(held, out)
             self._pass(item, out)
@@ -156,7 +164,7 @@ class Deferral:
         elif ending in ("length", "code_closed"):
             self._release_as_text(held, out)
         else:
-            self._hold(held, item)
+            self._hold(held, item, raw_text(item))
             return
         self._pass(item, out)
 
@@ -181,11 +189,16 @@ class Deferral:
         text = ContentDelta if held.in_code else ReasoningDelta
         broken = next((item for item in held.items if type(item) is CallBroken), None)
         out.append(Note(broken.why if broken and not held.whole_calls else "quoted_call", held.offset, held.markup()))
-        for is_text, items in groupby(held.items, lambda item: isinstance(item, (text, Span))):
-            if not is_text:
-                out += items
-            elif raw := "".join([raw_text(item) for item in items if type(item) is not Mark]):
-                out.append(text(raw))
+        pieces: list[str] = []
+        for item in held.items:
+            if type(item) is text:
+                pieces.append(item.text)
+            elif isinstance(item, CallSpan):
+                pieces.append(item.raw)
+            elif type(item) is not Mark:  # from a stage of the user's
+                out += [text("".join(pieces)), item]
+                pieces.clear()
+        out.append(text("".join(pieces)))
 
     def _release_as_calls(self, held: _Held, out: list[Any]) -> None:
         self._held = None

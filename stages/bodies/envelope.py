@@ -33,8 +33,9 @@ class Envelope(Body):
             return [(*template('{{ "name" : "'), run('[^"\n]'), '"'), ("{", BLANKS, '"')]
         opener = ("{", BLANKS, maybe(*template('"type" : "function" , ')))
         arguments = one_of(*((f'"{key}"',) for key in _ARGUMENTS))
+        any_key = one_of(*((f'"{key}"',) for key in _KEYS))
         return [
-            (*opener, *template('"name" : "'), named("name", run('[^"\n]')), '"'),
+            (*opener, *template('"name" : "'), named("name", run('[^"\n]')), *template('" , '), any_key),
             (*opener, arguments, *template(" : {{")),
         ]
 

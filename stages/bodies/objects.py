@@ -172,7 +172,11 @@ JSON = Members(
     "{}", (named("key", _JSON_KEY), BLANKS, ":"), ('"',), r"[^\s\d:.+\-aefilnrstuyEIN]", strict_json.normalise
 )
 _PYTHON = Members(
-    "()", (named("key", run(r"[\w.-]")), BLANKS, "="), ('"""', "'''", '"', "'"), r"[^\s\w:.+\-]", literals.normalise
+    "()",
+    (named("key", char(r"[^\W\d]"), maybe(run(r"[\w.-]"))), BLANKS, "="),
+    ('"""', "'''", '"', "'"),
+    r"[^\s\w:.+\-]",
+    literals.normalise,
 )
 
 

@@ -23,7 +23,9 @@ from stages.reading.patterns import (
     ahead,
     anonymous,
     any_template,
+    assertion,
     holding,
+    join,
     many,
     maybe,
     named,
@@ -88,7 +90,8 @@ class Tagged(Body):
         head = template(call.head)
         heads = [head] if isinstance(head[0], str) else [(*template(each), BLANKS, *head) for each in form.opener]
         another = ahead(maybe(any_template(form.opener), BLANKS), one_of(*heads), BLANKS, one_of(key, (either_end,)))
-        after_end = one_of((ahead(many(STRAY_CLOSER, BLANKS, most=4), wrapper_end),), (another,))
+        surplus = (assertion(f"(?!{join(*template(self.closer)).whole})"), STRAY_CLOSER, BLANKS)
+        after_end = one_of((ahead(many(*surplus, most=4), wrapper_end),), (another,))
         certain = one_of((end, BLANKS, one_of((after_end,), (END,))), (wrapper_end,))
 
         closer = template(self.closer)

@@ -31,7 +31,7 @@ def _regex(_: object, attribute: "Attribute[str | None]", value: str | None) -> 
 class Think:
     """The markers around reasoning."""
 
-    opener: str = field(validator=min_len(1))
+    opener: str = field(validator=holding())
     closer: tuple[str, ...] = field(converter=spellings, validator=[holding(), min_len(1)])
 
 
@@ -94,7 +94,8 @@ class Headers:
     recipient: str  # before the recipient's name
     message: str  # between header and body
     end: tuple[str, ...] = field(converter=spellings)
-    reasoning: tuple[str, ...] = field(converter=spellings)  # channels; the others are content
+    reasoning: tuple[str, ...] = field(converter=spellings)  # channels
+    content: tuple[str, ...] = field(converter=spellings)  # and any other channel, with a note
     namespace: str  # before a tool's name in a recipient
 
 

@@ -19,6 +19,7 @@ HARMONY = Dialect(
         message="<|message|>",
         end=("<|end|>", "<|call|>", "<|return|>"),
         reasoning="analysis",
+        content=("final", "commentary"),
         namespace="functions.",
     ),
     stops=("<|call|>", "<|return|>"),

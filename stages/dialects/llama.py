@@ -29,7 +29,7 @@ LLAMA = Dialect(
             atomic=True,
         ),
         Form(opener="<|python_start|>", calls=[ENVELOPE], closer="<|python_end|>", separator=";"),
-        Form(calls=[FUNCTION_JSON]),
+        Form(calls=[FUNCTION_JSON], closer="</tool_call>"),
         _LIST,
         *BARE_JSON,
     ],

@@ -84,8 +84,11 @@ class Block:
             ended = shape.end is None
             if shape.end is not None and (end := (yield from cursor.peek(shape.end))):
                 cursor.pos, ended = end[1].end(), True
-            elif shape.end is not None and form.plain:
-                raise self.broken(cursor.unfinished(shape.end))
+            elif shape.end is not None:
+                unfinished = cursor.unfinished(shape.end)
+                if form.plain or (unfinished and cursor.cut):
+                    raise self.broken(unfinished)
+                cursor.pos = cursor.end if unfinished else cursor.pos
             cursor.dozing = None
             is_open = shape.waits_for_closer or not ended
             if not is_open:

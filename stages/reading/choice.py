@@ -51,6 +51,10 @@ class Choice(Generic[Tag]):
         return searcher(self)
 
     @cached_property
+    def find_whole(self) -> Matcher:
+        return finder(self)
+
+    @cached_property
     def sieve(self) -> Matcher:
         """Fails where no option could match, in one go."""
         return re.compile(anonymous(one_of(*(option.pattern for option in self.options))).loose, re.DOTALL).match

@@ -236,12 +236,15 @@ class Cursor:
         if choice.led:
             options = choice.starting(text[pos : pos + PREFIX if pos + PREFIX < end else end])
         for option in options:
-            if wait and (match := option.partial(text, pos, end)):
-                if not option.fickle:
-                    self.undecided = option.partial if self.wall is None else None
-                    return True
-                if accept is None or accept(option.tag, match, False):
-                    return True
-            elif (match := option.whole(text, pos, end)) and (accept is None or accept(option.tag, match, True)):
-                return option.tag, match
+            match = option.partial(text, pos, end) if wait else None
+            is_whole = match is None
+            if match is None and (match := option.whole(text, pos, end)) is None:
+                continue
+            if match.end() - pos > self.limit:
+                raise LimitError("held", self.limit)
+            if not (is_whole or option.fickle):
+                self.undecided = option.partial
+                return True
+            if accept is None or accept(option.tag, match, is_whole):
+                return (option.tag, match) if is_whole else True
         return False

@@ -30,7 +30,10 @@ def read_messages(cursor: Cursor, options: Options, syntax: HeaderSyntax, reason
             cursor.out.append(Mark("", "reasoning_ended"))
         if recipient is None or not options.tools:
             if recipient is None:
-                cursor.out.append(Mark(cursor.take(), "dropped"))
+                is_known = is_reasoning or channel in declared.content
+                cursor.out.append(
+                    Mark(cursor.take(), "dropped", None if is_known else Note("damaged_markup", start, header))
+                )
             else:
                 cursor.flush(ContentDelta)
             cursor.release()

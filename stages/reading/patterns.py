@@ -90,7 +90,7 @@ def ahead(*parts: Part) -> Piece:
 
 
 def assertion(regex: str) -> Piece:
-    """A test of the text that has gone before."""
+    """A test that takes no text and never waits for more."""
     return Piece(regex, regex, "")
 
 
@@ -104,8 +104,9 @@ STRAY_CLOSER = join("</", run(r"[^<>\s]", 32), ">")
 def template(text: str) -> Pattern:
     """A marker as a dialect declares it.
 
-    A space stands for any blanks or none, and `{field}` for text on one line. A field runs to the `"`, `<` or `>`
-    that follows it in the template, and otherwise is made of the characters of a name. `{{` and `}}` are braces.
+    A space stands for any blanks or none, and `{field}` for text on one line. A field runs to the character
+    that follows it in the template; unless that is `"`, `<` or `>`, it is made of the characters of a name.
+    `{{` and `}}` are braces.
     """
     items = list(string.Formatter().parse(text))
     parts: list[Part] = []
@@ -113,7 +114,8 @@ def template(text: str) -> Pattern:
         parts += [BLANKS if word == " " else word for word in re.split("( )", literal) if word]
         if name is not None:
             follower = items[index + 1][0][:1] if index + 1 < len(items) else ""
-            field = run(f"[^\n{follower}]" if follower in ('"', "<", ">") else NAME_CHARACTER)
+            kind = f"[^\n{follower}]" if follower in ('"', "<", ">") else NAME_CHARACTER
+            field = run(f"(?:(?!{re.escape(follower)}){kind})" if re.fullmatch(kind, follower) else kind)
             parts.append(field if name == "_" else named(name, field))
     return tuple(parts)
 

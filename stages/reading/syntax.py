@@ -106,7 +106,7 @@ class Frame:
         closer = (maybe(",", BLANKS), "]") if form.brackets else (any_template(form.closer),)
         options: list[Option[Follower]] = [Option("closer", BLANKS, *closer)]
         separator = "," if form.brackets else form.separator
-        for shape in self.shapes:
+        for shape in self.shapes if form.where != "alone" else ():
             head = shape.call.head
             if separator or not head.startswith("{"):
                 gap = (BLANKS, separator if head or form.brackets else separator and maybe(separator), BLANKS)
@@ -155,11 +155,11 @@ class Syntax:
         self.any_think_marker = Choice(
             [*self.any_think_closer.options, *(Option(False, *template(think.opener)) for think in dialect.think)]
         )
-        leads: list[Option[Choice[bool] | None]] = [
+        leads: list[Option[Choice[bool] | HeaderSyntax]] = [
             Option(_wall(list(think.closer)), BLANKS, *template(think.opener)) for think in dialect.think
         ]
         if self.headers:
-            leads.insert(0, Option(None, *self.headers.first.options[0].pattern))
+            leads.insert(0, Option(self.headers, *self.headers.first.options[0].pattern))
         self.lead = Choice(leads)
 
         frames = [Frame(form) for form in dialect.forms]
@@ -179,7 +179,8 @@ def _wall(closers: list[str]) -> Choice[bool]:
 
 def _call_options(frames: list[Frame]) -> Iterator[Option[Meaning]]:
     """Calls first. Then, for each reserved marker, what it is when no call follows."""
-    for frame in frames:
+    # A form that has no opener comes before one that would read the same text as a call whose opener is missing.
+    for frame in sorted(frames, key=lambda frame: bool(frame.openers) or frame.form.plain):
         yield from frame.openings()
     reserved = [frame for frame in frames if not frame.form.plain]
     wrappers = [(frame, opener) for frame in reserved for opener in frame.openers]

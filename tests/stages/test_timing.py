@@ -1,0 +1,105 @@
+"""When things come out: text is held only while it may still be something else."""
+
+import pytest
+
+import pipeline
+from tests.rendering import STYLES, hermes, tool, xml
+
+TOOLS = [tool("run", ["cmd"], cmd="string", n="integer", note=["string", "null"])]
+X = xml("run", {"cmd": "ls"})
+
+
+def so_far(text, start="content", **options):
+    """The steps of the text, by character, before the finish."""
+    parser = pipeline.Parser(tools=TOOLS, start=start, **options)
+    return parser, [parser.feed(char) for char in text]
+
+
+def fragments(steps):
+    return "".join(call.arguments for step in steps for call in step.tool_calls)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a <b", "a `", "```py", '{"c', '{"name": "rx', '{"name": "run", "age":', "[x", "[ru]", "[run(1", "<tool_call>, a",
+        "<function=x", f"```\n{X}\n```\nb", "`<tool_call>`", "cat", '{"type": "o',
+    ],
+)  # fmt: skip
+def test_the_answer_is_released_as_soon_as_it_can_be_nothing_else(text):
+    assert pipeline.collect(so_far(text)[1]).content == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<tool_call> is a", "<tool_call>\n<function=example_function_name>\n<parameter=a", '<tool_call>{"name": "other",',
+        X + "\n" + "x" * 257, '<tool_call>{"name": "run", "arguments": {oops}}</tool_call>',
+    ],
+)  # fmt: skip
+def test_reasoning_is_released_as_soon_as_it_cannot_be_a_run(text):
+    parser, steps = so_far(text, "reasoning")
+    assert pipeline.collect(steps).reasoning == text
+    assert not parser.reasoning_ended
+
+
+def test_a_draft_is_released_when_another_call_opens():
+    _, steps = so_far(f"{X}\nNo.\n<tool_call>\n<function=run>\n<parameter=cmd>", "reasoning")
+    assert pipeline.collect(steps).reasoning == f"{X}\nNo."
+
+
+@pytest.mark.parametrize("name", STYLES)
+def test_a_call_is_delivered_by_its_last_marker(name):
+    _, steps = so_far(STYLES[name].turn("Hm.", [("run", {"cmd": "ls"})]))
+    assert fragments(steps) == '{"cmd": "ls"}'
+
+
+@pytest.mark.parametrize("before", ["a", X, X[:50], hermes("run", {"cmd": "ls"})[:45]])
+def test_reasoning_ends_with_the_last_character_of_its_closer(before):
+    parser, _ = so_far(before + "</think", "reasoning")
+    assert not parser.reasoning_ended
+    assert parser.feed(">").events.count(pipeline.ReasoningEnded()) == 1
+    assert parser.reasoning_ended
+
+
+def test_reasoning_ends_when_a_held_call_turns_out_real():
+    parser, _ = so_far(X, "reasoning", arguments="live")
+    assert not parser.reasoning_ended
+    assert [type(event) for event in parser.finish().events] == [
+        pipeline.ReasoningEnded,
+        pipeline.ToolCall,
+        pipeline.Finished,
+    ]
+    assert parser.reasoning_ended
+
+
+def test_an_output_that_starts_in_content_has_no_reasoning_from_its_first_word():
+    assert so_far("H")[0].reasoning_ended
+    assert not so_far("<think>H")[0].reasoning_ended
+
+
+def test_an_unknown_start_holds_text_until_a_marker_shows_it():
+    assert pipeline.collect(so_far("abc", "unknown")[1]).reasoning == ""
+    assert pipeline.collect(so_far("abc</think>", "unknown")[1]).reasoning == "abc"
+    assert pipeline.collect(so_far("<think>abc", "unknown")[1]).reasoning == "abc"
+
+
+@pytest.mark.parametrize(
+    ("text", "sent"),
+    [
+        (X[:43] + "l", '{"cmd": "l'),
+        (X[:43] + "a\n", '{"cmd": "a'),
+        ("<function=run><parameter=n>12", "{"),
+        ("<function=run><parameter=n>12</parameter><parameter=note>nu", '{"n": 12'),
+        ("<function=run><parameter=note>nut", '{"note": "nut'),
+        ('<tool_call>{"name": "run", "arguments": {"n": 1, "cmd": "a\\n', '{"n": 1, "cmd": "a\\n'),
+        ('<|tool_call>call:run{cmd:<|"|>a"', '{"cmd": "a\\"'),
+    ],
+)
+def test_a_live_call_sends_strings_as_written_and_is_never_closed_if_cut(text, sent):
+    parser, steps = so_far(text, arguments="live")
+    first = next(call for step in steps for call in step.tool_calls)
+    assert (first.name, first.arguments, fragments(steps)) == ("run", "{", sent)
+    last = parser.finish("length")
+    assert pipeline.CallAborted(0) in last.events
+    assert pipeline.collect([*steps, last]).tool_calls == []
