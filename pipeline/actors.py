@@ -1,7 +1,7 @@
 """The actors: a trio task for each stage, joined by memory channels and shared by all streams.
 
-A message is a list of jobs, and a job is one step of one stream. Only the first actor makes lists, from all that waits
-for it, so they grow with the load. No actor ever waits for a reader: the channels are unbounded, and each stream
+A message is a list of jobs, and a job is one step of one stream. The first actor takes all that waits for it
+as one list, so they grow with the load. No actor ever waits for a reader: the channels are unbounded, and each stream
 bounds the jobs that it has in flight. The last stage of the trunk deals jobs out to the lanes, and the first stage of
 the tail joins them again, in the order in which they were dealt.
 """
@@ -68,6 +68,7 @@ class Actors:
     def __init__(self, plan: Plan, pause: Callable[[], Awaitable[object]] | None) -> None:
         self._plan, self._pause = plan, pause
         self._channels = [trio.open_memory_channel[Any](math.inf) for _ in plan.factories]
+        self._waiting: list[Order] = []  # in the first channel, where it grows until the first actor takes it
         self._dealt: deque[Round] = deque()
         self.jobs_in_flight = 0
 
@@ -77,12 +78,15 @@ class Actors:
 
     def submit(self, order: Order) -> None:
         self.jobs_in_flight += len(order.jobs)
-        self._channels[0][0].send_nowait(order)
+        if not self._waiting:
+            self._channels[0][0].send_nowait(self._waiting)
+        self._waiting.append(order)
 
     def clear(self) -> None:
         """Forget what was in flight, once the tasks have gone."""
         for _, inbox in self._channels:
             inbox.close()
+        self._waiting.clear()
         self._dealt.clear()
         self.jobs_in_flight = 0
 
@@ -111,10 +115,9 @@ class Actors:
             _advance(slot, round.jobs if lane is None else round.lanes[lane])
             send(round)
 
-        def gather(first: Order) -> None:
-            inbox = self._channels[0][1]
-            waiting = inbox.statistics().current_buffer_used
-            handle(Round([first, *[inbox.receive_nowait() for _ in range(waiting)]] if waiting else [first]))
+        def gather(orders: list[Order]) -> None:
+            self._waiting = []
+            handle(Round(orders))
 
         def join(round: Round) -> None:
             round.unfinished -= 1

@@ -22,32 +22,30 @@ _HEARTBEAT = Step((Heartbeat(),))
 class _Queue:
     """Steps, then one ending: an exception, or `EndOfChannel`. Waiting for one is safe to cancel."""
 
-    __slots__ = ("ending", "lot", "steps")
+    __slots__ = ("ending", "readers", "steps")
 
     def __init__(self) -> None:
         self.steps: deque[Step] = deque()
         self.ending: BaseException | None = None
-        self.lot = trio.lowlevel.ParkingLot()
+        self.readers = trio.lowlevel.ParkingLot()
 
     def put(self, step: Step) -> None:
         self.steps.append(step)
-        self.lot.unpark_all()
+        if self.readers:
+            self.readers.unpark()
 
     def end(self, ending: BaseException) -> None:
         self.ending = self.ending or ending
-        self.lot.unpark_all()
+        self.readers.unpark_all()
 
-    async def wait(self) -> None:
-        if self.steps or self.ending:
+    async def take(self) -> Step:
+        if self.steps or self.ending is not None:
             await trio.lowlevel.checkpoint()
-        while not (self.steps or self.ending):
-            await self.lot.park()
-
-    def take(self) -> Step:
-        if self.steps:
-            return self.steps.popleft()
-        assert self.ending is not None
-        raise self.ending
+        while not self.steps:
+            if self.ending is not None:
+                raise self.ending
+            await self.readers.park()
+        return self.steps.popleft()
 
 
 class _Order:
@@ -77,18 +75,16 @@ class Steps(trio.abc.ReceiveChannel[Step]):
         self._guarding = trio.CancelScope()
 
     async def receive(self) -> Step:
-        ready = self._ready
         if self._heartbeat is None:
-            await ready.wait()
+            step = await self._ready.take()
         else:
-            with trio.move_on_at(math.inf if ready.steps or ready.ending else self._last_heard + self._heartbeat):
-                await ready.wait()
-            if not (ready.steps or ready.ending):
+            step, is_idle = _HEARTBEAT, not (self._ready.steps or self._ready.ending)
+            with trio.move_on_at(self._last_heard + self._heartbeat if is_idle else math.inf):
+                step = await self._ready.take()
+            if step.events:
                 self._last_heard = trio.current_time()
-                return _HEARTBEAT
-            if ready.steps and ready.steps[0].events:
-                self._last_heard = trio.current_time()
-        step = ready.take()
+            if step is _HEARTBEAT:
+                return step
         self._credit += 1
         if self._room:
             self._room.unpark()
@@ -171,8 +167,7 @@ class Steps(trio.abc.ReceiveChannel[Step]):
         with self._guarding:
             try:
                 while True:
-                    await self._merged.wait()
-                    step = self._merged.take()
+                    step = await self._merged.take()
                     for guard in guards:
                         step = await guard(step)
                         if not isinstance(step, Step):

@@ -14,13 +14,14 @@ from stages.events import ContentDelta, ReasoningDelta
 from stages.options import Options
 from stages.protocol import NOTHING_TO_SKIP
 from stages.reading.choice import Choice
-from stages.reading.cursor import SLIDE_AT, Cursor, Reader
+from stages.reading.cursor import Cursor, Reader
 from stages.reading.messages import read_messages
 from stages.reading.prose import Prose
 from stages.reading.syntax import HeaderSyntax, Syntax, syntax_of
 from stages.spans import Finish, Mark
 
 _ROOM = 512  # how long the cursor's window may grow before the reader is woken to slide it
+_SLIDE_AT = 320  # and how long before it is slid when the reader is awake anyway
 _LONGEST_MARKER = 48  # a longer one that ends a doze is seen when the window slides
 _LONG_LOOKAHEAD = 4096  # only blanks can make a reader look so far ahead
 _NOTHING: Choice[None] = Choice(())
@@ -35,7 +36,7 @@ class Scanner:
         self._cursor = Cursor(syntax.stop_tokens, options.limits.held)
         self._options = options
         self._reader: Reader[Any] | None = _read_lead(self._cursor, options, syntax)
-        self._room = min(_ROOM, options.limits.held)
+        self._room = _ROOM if options.limits.held >= _ROOM else 0
         self._blanks: StringIO | None = None
 
     def feed(self, item: Any) -> Sequence[Any]:
@@ -47,19 +48,25 @@ class Scanner:
         if seen + len(item) < self._room:
             text += item
             if (alarm := cursor.alarm) is not None:
-                if alarm(text, seen) is None:
+                emit = cursor.emit
+                if (found := alarm(text, seen)) is None:
                     cursor.text = text
-                    emit = cursor.emit
                     return () if emit is None else (emit(item),)
+                if emit is not None and found.start() == len(text) - 1:
+                    cursor.pause_at_last(text)
+                    return (emit(item[:-1]),) if len(item) > 1 else ()
             elif (dozing := cursor.dozing) is not None:
                 seen -= _LONGEST_MARKER
                 if dozing(text, seen if seen > cursor.pos else cursor.pos) is None:
                     cursor.text = text
                     return ()
-            elif (undecided := cursor.undecided) is not None and undecided(text, cursor.pos):
-                if cursor.wall is None or cursor.wall.find_whole(text, cursor.pos) is None:
+            elif (undecided := cursor.undecided) is not None:
+                if undecided(text, cursor.pos) and not (cursor.wall and cursor.wall.find_whole(text, cursor.pos)):
                     cursor.text = text
                     return ()
+            elif (alarm := cursor.paused) is not None and cursor.emit is not None and alarm(text, cursor.pos) is None:
+                cursor.text, cursor.alarm, cursor.paused = text, alarm, None
+                return (cursor.emit(text[cursor.pos :]),)
         return self._wake(item, None)
 
     def _other(self, item: Any) -> Sequence[Any]:
@@ -91,7 +98,7 @@ class Scanner:
         if finish is not None and cursor.pos < len(cursor.text):
             cursor.pos = len(cursor.text)
             cursor.out.append(Mark(cursor.take(), "dropped"))  # a stop token
-        elif cursor.pos > SLIDE_AT:
+        elif cursor.pos > _SLIDE_AT:
             cursor.slide()
         spans = tuple(cursor.out)
         cursor.out.clear()

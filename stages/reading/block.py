@@ -36,9 +36,8 @@ def accepts(opening: Opening, match: Match, whole: bool, tools: Tools, must_be_o
     if not whole:
         if match.lastindex is None or opening.frame.form.name_of is not str:
             return True
-        return tools.offers_starting(match[match.lastindex]) or tools.offers_starting(
-            match[match.lastindex].strip("\"' ")
-        )
+        so_far = match[match.lastindex]
+        return tools.offers_starting((so_far, so_far.strip("\"' ")))
     name = name_in(opening, match, tools)
     return name is None or tools.offers(name) or (not must_be_offered and _NAME.fullmatch(name) is not None)
 
@@ -186,7 +185,9 @@ class Block:
     def _accepts(self, follower: Follower, match: Match, whole: bool) -> bool:
         if isinstance(follower, Opening):
             return accepts(follower, match, whole, self.options.tools, self.form.plain)
-        return follower != "surplus" or self.wrapped or match[0].strip() in self.form.calls[0].end
+        if self.wrapped or follower in ("closer", "end"):
+            return True
+        return whole and match[0].strip() in self.form.calls[0].end  # outside a wrapper, anything else is the answer
 
     def _skips(self, follower: Follower, match: Match) -> bool:
         if follower not in ("surplus", "noise"):
@@ -216,7 +217,8 @@ class Block:
             raise self.broken(True)
         if form.where == "alone":
             yield from self._expect_end()
-        self.spans.append(Markup(cursor.take()))
+        if cursor.mark < cursor.offset:
+            self.spans.append(Markup(cursor.take()))
         self._send()
         self.spans = cursor.out
         expected = bool(closer and form.brackets)

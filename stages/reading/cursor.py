@@ -22,7 +22,6 @@ Hit: TypeAlias = tuple[Tag, Match]
 Accept: TypeAlias = Callable[[Tag, Match, bool], bool]  # (tag, match, whether it is whole)
 
 _KEPT = WINDOW + 36  # Markdown may be a run of backticks behind, and looks back from there
-SLIDE_AT = _KEPT + 64
 
 
 class Cursor:
@@ -38,6 +37,7 @@ class Cursor:
         "limit",
         "mark",
         "out",
+        "paused",
         "pos",
         "spill",
         "stop_tokens",
@@ -64,6 +64,7 @@ class Cursor:
         self.alarm: Matcher | None = None  # finds what would stop the reader's search
         self.emit: Callable[[str], Any] | None = None  # makes the span for text that does not
         self.undecided: Matcher | None = None  # matches at `pos` while the reader still could not decide
+        self.paused: Matcher | None = None  # the alarm, while only the last character sets it off
         self.dozing: Matcher | None = None  # finds the markers that are worth waking for
 
     @property
@@ -87,7 +88,13 @@ class Cursor:
             self.pos = seen if seen < self.end else self.end
             if self.emit is not None:
                 self.mark = self.base + self.pos
-        self.alarm = self.undecided = None
+        self.alarm = self.undecided = self.paused = None
+
+    def pause_at_last(self, text: str) -> None:
+        """Take text whose last character may start a marker. Most often the next delta shows that it does not."""
+        self.text, self.pos = text, len(text) - 1
+        self.end, self.mark = self.pos, self.base + self.pos
+        self.alarm, self.paused = None, self.alarm
 
     def slide(self) -> None:
         """Move the window on, once the reader is waiting again."""

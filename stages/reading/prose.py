@@ -14,9 +14,10 @@ from stages.reading.patterns import ahead, char
 from stages.reading.syntax import Meaning, Opening, Syntax
 from stages.spans import CallBroken, Mark
 
-_MID_SENTENCE = re.compile(r"""\S[ \t]+\Z|["'(“‘「]\Z""")
+# These two are matched against the text before a marker, read backwards.
+_MID_SENTENCE = re.compile(r"""[ \t]+\S|["'(“‘「]""")
 # A call with no reserved opener does not start inside other code or JSON: after a name, a bracket or a key.
-_IN_EXPRESSION = re.compile(r"""(?:[0-9A-Za-z_)\]}"'\\$]|(?:[=(\[{]|["'][ ]?:|[\d"')\]}],)\s*)\Z""")
+_IN_EXPRESSION = re.compile(r"""[0-9A-Za-z_)\]}"'\\$]|\s*(?:[=(\[{]|: ?["']|,[\d"')\]}])""")
 _NOT_BLANK = Choice([Option(None, char(r"\S"))])
 _BACKTICK = Choice([Option(None, ahead("`"))])
 
@@ -68,8 +69,7 @@ class Prose:
         return self.cursor.behind(self.cursor.offset - self.origin)
 
     def _mentioned(self) -> bool:
-        before = self._before()
-        return before[-1:] not in ("", "\n") and _MID_SENTENCE.search(before) is not None
+        return _MID_SENTENCE.match(self._before()[::-1]) is not None
 
     def _accepts(self, meaning: Meaning, match: Match, whole: bool) -> bool:
         if not isinstance(meaning, Opening):
@@ -83,7 +83,7 @@ class Prose:
                 and not self.cursor.unfinished(self.choice, _is_call)
             )
         form, tools = meaning.frame.form, self.options.tools
-        if form.plain and _IN_EXPRESSION.search(self._before()):
+        if form.plain and _IN_EXPRESSION.match(self._before()[::-1]):
             return False
         must_be_offered = form.plain or not meaning.wrapped or self.markdown is None
         if whole and not must_be_offered and meaning.shape.call.head == "{name}" and match[0].endswith(form.closer):

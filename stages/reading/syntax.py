@@ -19,6 +19,7 @@ from stages.reading.patterns import (
     Pattern,
     ahead,
     any_template,
+    assertion,
     char,
     maybe,
     one_of,
@@ -29,6 +30,8 @@ from stages.reading.stop_tokens import StopTokens
 
 if TYPE_CHECKING:
     from stages.reading.block import Block
+
+_NOT_AFTER_WORD = assertion("(?<![0-9A-Za-z_].)")  # lets the search itself pass over a subscript
 
 
 class Shape:
@@ -82,7 +85,7 @@ class Frame:
 
     def openings(self) -> Iterator[Option[Meaning]]:
         form = self.form
-        bracket = ("[", BLANKS) if form.brackets else ()
+        bracket: Pattern = ("[", BLANKS) if form.brackets else ()
         for shape in self.shapes:
             for opener in self.openers:
                 for head in (shape.call.head, *shape.call.damaged):
@@ -92,8 +95,9 @@ class Frame:
                         yield Option(tag, *opener, BLANKS, *bracket, *body, *opening, fickle=form.plain)
             if form.optional or not form.opener:
                 for opening in shape.openings(shape.call.head):
-                    body = (HERE,) if bracket and not shape.call.head else ()
-                    yield Option(Opening(self, shape, wrapped=False), *bracket, *body, *opening, fickle=True)
+                    lead, *rest = bracket + ((HERE,) if bracket and not shape.call.head else ()) + opening
+                    placed = _NOT_AFTER_WORD if form.plain and lead in ("[", "{") else ""
+                    yield Option(Opening(self, shape, wrapped=False), lead, placed, *rest, fickle=True)
         for opener in self.openers if form.noise else ():
             for shape in self.shapes:
                 for opening in shape.openings(shape.call.head):
@@ -116,7 +120,7 @@ class Frame:
         if form.opener and form.closer and not form.plain:
             options.append(Option("surplus", BLANKS, one_of((STRAY_CLOSER,), ("}", BLANKS, ahead(*closer)))))
         if form.noise:
-            options.append(Option("noise", self._noise, ahead(one_of(closer, *self.heads))))
+            options.append(Option("noise", self._noise, ahead(one_of(closer, *self.heads)), fickle=True))
         return Choice([*options, Option("end", BLANKS, END)])
 
     @cached_property

@@ -22,8 +22,8 @@ def fragments(steps):
 @pytest.mark.parametrize(
     "text",
     [
-        "a <b", "a `", "```py", '{"c', '{"name": "rx', '{"name": "run", "age":', "[x", "[ru]", "[run(1", "<tool_call>, a",
-        "<function=x", f"```\n{X}\n```\nb", "`<tool_call>`", "cat", '{"type": "o',
+        "a <b", "a `", "```py", '{"c', '{"name": "rx', '{"name": "run", "age":', "[x", "[ru]", "[run(1",
+        "<tool_call>, a", "<function=x", f"```\n{X}\n```\nb", "`<tool_call>`", "cat", '{"type": "o',
     ],
 )  # fmt: skip
 def test_the_answer_is_released_as_soon_as_it_can_be_nothing_else(text):
@@ -33,7 +33,8 @@ def test_the_answer_is_released_as_soon_as_it_can_be_nothing_else(text):
 @pytest.mark.parametrize(
     "text",
     [
-        "<tool_call> is a", "<tool_call>\n<function=example_function_name>\n<parameter=a", '<tool_call>{"name": "other",',
+        "<tool_call> is a", "<tool_call>\n<function=example_function_name>\n<parameter=a",
+        '<tool_call>{"name": "other",',
         X + "\n" + "x" * 257, '<tool_call>{"name": "run", "arguments": {oops}}</tool_call>',
     ],
 )  # fmt: skip
