@@ -17,7 +17,7 @@ from stages.merger import Merger
 from stages.options import Options
 from stages.protocol import Stage, StageFactory
 from stages.scanner import Scanner
-from stages.spans import Boundary, Finish
+from stages.spans import Boundary, ContentBoundary, Finish, ReasoningBoundary
 from stages.text import Content, Reasoning
 from stages.tool_calls import ToolCalls
 
@@ -26,6 +26,7 @@ __all__ = [
     "CallAborted",
     "CallDelta",
     "Content",
+    "ContentBoundary",
     "ContentDelta",
     "Deferral",
     "Event",
@@ -36,6 +37,7 @@ __all__ = [
     "Note",
     "Options",
     "Reasoning",
+    "ReasoningBoundary",
     "ReasoningDelta",
     "ReasoningEnded",
     "Scanner",

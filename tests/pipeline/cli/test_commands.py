@@ -1,0 +1,96 @@
+import io
+import json
+
+import pytest
+from click.testing import CliRunner
+from rich.console import Console
+
+from pipeline import Parser
+from pipeline.cli import main
+from pipeline.cli.trace import Trace
+from pipeline.cli.view import render
+from stages.dialects import DIALECTS
+from tests.rendering import tool, xml
+
+TOOLS = [tool("run", cmd="string", timeout="integer")]
+TEXT = "Hm.</think>Sure." + xml("run", {"cmd": "ls", "timeout": 5})
+ACTIVE = "\x1b[2J\x9b31m\x07\r\u202e[bold]x[/bold][/oops]"
+HOSTILE = f"{ACTIVE}</think>{ACTIVE}{xml('run', {'cmd': ACTIVE, 'timeout': ACTIVE})}"
+
+
+@pytest.fixture
+def unbraid(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tools.json").write_text(json.dumps(TOOLS))
+    return lambda line, text=TEXT: CliRunner().invoke(main, line.split(), input=text, color=True)
+
+
+@pytest.mark.parametrize("command", ["parse", "replay - --chunk 1"])
+@pytest.mark.parametrize("tools", [TOOLS, {"model": "m", "messages": [], "tools": TOOLS}], ids=["list", "request"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_json_is_an_openai_message(unbraid, tmp_path, command, tools, encoding):
+    (tmp_path / "tools.json").write_text(json.dumps(tools), encoding=encoding)
+    message = json.loads(unbraid(f"{command} --tools tools.json --json").stdout)
+    assert (message["reasoning"], message["content"]) == ("Hm.", "Sure.")
+    assert [call["function"] for call in message["tool_calls"]] == [
+        {"name": "run", "arguments": '{"cmd": "ls", "timeout": 5}'}
+    ]
+
+
+def test_parse_says_why_a_cut_off_call_is_not_returned(unbraid):
+    output = unbraid("parse --tools tools.json --finish length", TEXT[:-50]).stdout
+    assert "cut_off_call at 16" in output
+    assert "tool calls" not in output
+
+
+def test_the_sample_has_a_draft_and_then_the_real_call(unbraid):
+    lines = [" ".join(line[4:].split()) for line in unbraid("replay").stdout.splitlines()]
+    assert "released as text: reasoning closed after it, so it was a draft" in lines
+    assert [line for line in lines if line.startswith("call")] == [
+        'call run({"command": "rm -rf build/tmp", "timeout": 30})'
+    ]
+
+
+@pytest.mark.parametrize("command", ["parse", "parse --json", "replay -", "replay - --chunk 999"])
+def test_model_text_cannot_act_on_the_terminal(unbraid, command):
+    result = unbraid(f"{command} --tools tools.json", HOSTILE.encode())
+    output = result.output.replace("\x1b[1m", "").replace("\x1b[0m", "")  # our own bold
+    assert result.exit_code == 0
+    assert "\\u001b" in output
+    assert not set(output) & set("\x1b\x9b\x07\r\u202e")
+
+
+@pytest.mark.parametrize("fit", [True, False])
+def test_the_live_view_shows_escapes_and_markup_as_text(fit):
+    trace, console = Trace(), Console(file=io.StringIO(), width=200, height=50)
+    trace.add(HOSTILE, Parser(graph=trace.graph, tools=TOOLS, start="reasoning").feed(HOSTILE))
+    console.print(render(trace, console, fit))
+    assert console.file.getvalue().count("[bold]x[/bold][/oops]") >= 3
+    assert not set(console.file.getvalue()) & set("\x1b\x9b\x07\r\u202e")
+
+
+@pytest.mark.parametrize("command", ["parse", "replay"])
+@pytest.mark.parametrize(
+    ("arguments", "content", "cause"),
+    [
+        ("missing.txt", b"", "cannot read missing.txt"),
+        (".", b"", "cannot read ."),
+        ("bad", b"caf\xe9", "bad is not UTF-8"),
+        ("- --tools bad", b"[{", "bad is not JSON"),
+        ("- --tools bad", b"", "bad is not JSON"),
+        ("- --tools bad", b'{"model": "m"}', "holds no tools"),
+        ("- --tools bad", b'[{"name": "run"}]', "tools[0] has no function name"),
+        ("bad --tools tools.json", b'<tool_call>{"name": "run", "arguments": {"a": ' + b"[" * 300, "200 levels"),
+    ],
+)
+def test_a_bad_file_gets_one_clear_line(unbraid, tmp_path, command, arguments, content, cause):
+    (tmp_path / "bad").write_bytes(content)
+    result = unbraid(f"{command} {arguments}")
+    assert result.exit_code == 1
+    [line] = result.stderr.splitlines()
+    assert cause in line
+
+
+def test_dialects_lists_them_all(unbraid):
+    output = unbraid("dialects").stdout
+    assert [name for name, dialect in DIALECTS.items() if dialect.models not in output] == []
