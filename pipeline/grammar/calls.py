@@ -73,11 +73,11 @@ class Calls:
         close = rules.closing(f"\n{tags.end}\n")
         if _is_open(shape) and (value := self._bare(tags, shape.others, values, schema.types(""))):
             before, after = rules.literal("\n" + tags.key[0]), rules.literal(tags.key[1] + padding)
-            return f"({rules.lexeme('key', f'{before} {self._free_key()} {after}')} {value})* {close}"
+            return f"({rules.key(f'{before} {self._free_key()} {after}')} {value})* {close}"
         members = []
         for key, schemas in shape.members.items():
             if value := self._bare(tags, schemas, values, schema.types(key)):
-                marker = rules.lexeme("key", rules.literal("\n" + key.join(tags.key) + padding))
+                marker = rules.key(rules.literal("\n" + key.join(tags.key) + padding))
                 members.append(Member(f"{marker} {value}", key in shape.required))
             elif key in shape.required:
                 raise GrammarError(f"the parser would give no value of {key!r} the type that its schema has")

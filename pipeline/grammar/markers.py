@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from attrs import frozen
 
 from pipeline.grammar.errors import GrammarError
-from stages.dialects import AUTO, Call, Dialect, Envelope, Tagged, Think
-from stages.dialects.qwen import QWEN3_XML
+from stages.dialects import Call, Dialect, Envelope, Tagged, Think
 
 _LITERAL = r"[^\s{}]+"
 
@@ -31,36 +30,40 @@ class Markers:
     think: Think | None
     think_openers: tuple[str, ...]  # the starts of all that the parser knows, which under `auto` are every family's
     think_closers: tuple[str, ...]
+    foreign_leads: tuple[str, ...]  # an output that starts with one of these is read as another family's
 
 
 def markers_of(dialect: Dialect) -> Markers:
     """The markers of the dialect's first form, which is the one that its models are trained on."""
-    written = QWEN3_XML if dialect is AUTO else dialect
     try:
-        if written.headers or not written.forms:
+        if not dialect.forms:
             raise GrammarError("its calls are not set off by markers")
-        form = written.forms[0]
+        form = dialect.forms[0]
         if form.section or form.brackets or form.plain or not (form.opener and form.closer):
             raise GrammarError("it does not put each call between an opener and a closer of its own")
         call = form.calls[0]
         is_envelope = isinstance(call.body, Envelope) and not (call.head or call.end)
         tags = None if is_envelope else _tags(call)
-        for think in written.think:
+        for index, think in enumerate(dialect.think):
             for marker in (think.opener, *think.closer):
-                _literal(marker)
+                # A later pair is only kept out of the text, by its start. That must not be an ordinary word.
+                if not index or marker[0].isalnum():
+                    _literal(marker)
         opener, closer = _literal(form.opener[0]), _literal(form.closer[0])
     except GrammarError as error:
         raise GrammarError(
             f"there is no grammar for dialect {dialect.name!r}: {error}. "
             "Grammars cover calls that are written as in 'qwen3-xml' or 'hermes'"
         ) from None
+    openers, headers = _starts(think.opener for think in dialect.think), dialect.headers
     return Markers(
         opener,
         closer,
         tags,
-        written.think[0] if written.think else None,
-        _starts(think.opener for think in dialect.think),
+        dialect.think[0] if dialect.think else None,
+        openers,
         _starts(closer for think in dialect.think for closer in think.closer),
+        openers[1:] + ((headers.start, headers.channel, headers.recipient) if headers else ()),
     )
 
 

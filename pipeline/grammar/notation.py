@@ -9,13 +9,15 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from itertools import groupby
+from typing import ClassVar
 
 from pipeline.grammar.errors import GrammarError
 
-_CONTROL = re.compile(r"([\x00-\x08\x0b\x0c\x0e-\x1f\x7f])")
-_PLAIN_IN_CLASS = re.compile(r"[^\x00-\x1f\x7f\\\[\]^/&~-]")
+_CONTROL = re.compile(r"([\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f])")
+_PLAIN_IN_CLASS = re.compile(r"[^\x00-\x1f\x7f-\x9f\\\[\]^/&~-]")
 _SHORT_ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t"}
 _TOKEN = re.compile(r"<[^<>\s\[\]]+>")
+_MOST_TEXT = 8 * 2**20  # of a grammar: about what 300 tools with eight keys each come to
 
 
 def either(*options: str) -> str:
@@ -38,12 +40,13 @@ def _class(members: Iterable[str], negated: bool) -> str:
 class Notation(ABC):
     """Collects the rules of one grammar. Names are made here, so no text of a request is ever part of one."""
 
+    _defined_as: ClassVar[str]
     tokens: tuple[str, ...] = ()  # markers that the engine takes as a token of their own, and not as text
 
     def __init__(self) -> None:
         self._lines: list[str] = []
         self._names: dict[str, str] = {}  # by body
-        self._count = 0
+        self._count = self._size = 0
 
     def rule(self, kind: str, *options: str) -> str:
         """The name of a rule with these alternatives."""
@@ -56,13 +59,20 @@ class Notation(ABC):
     def lexeme(self, kind: str, *options: str) -> str:
         return self.rule(kind, *options)
 
+    def key(self, body: str) -> str:
+        """The lexeme that starts an argument or a member, which many rules will start with."""
+        return self.lexeme("key", body)
+
     def name(self, kind: str) -> str:
         """A new name, for a rule that is defined later."""
         self._count += 1
         return f"{kind}{self._count}"
 
-    @abstractmethod
-    def define(self, name: str, body: str) -> None: ...
+    def define(self, name: str, body: str) -> None:
+        self._size += len(body)
+        if self._size > _MOST_TEXT:
+            raise GrammarError(f"the grammar would be longer than {_MOST_TEXT} characters: offer fewer tools")
+        self._lines.append(f"{name}{self._defined_as}{body}")
 
     @abstractmethod
     def literal(self, text: str) -> str: ...
@@ -82,8 +92,11 @@ class Notation(ABC):
 class Gbnf(Notation):
     """The part of GBNF that llama.cpp, xgrammar and llguidance all read alike."""
 
-    def define(self, name: str, body: str) -> None:
-        self._lines.append(f"{name} ::= {body}")
+    _defined_as = " ::= "
+
+    def key(self, body: str) -> str:
+        # xgrammar copies a rule of plain text into each rule that starts with it, and compiles every copy.
+        return self.rule("key", self.rule("text", body))
 
     def literal(self, text: str) -> str:
         # The engines share no escape for a control character in a string, but they do in a class.
@@ -113,6 +126,8 @@ class Gbnf(Notation):
 class Lark(Notation):
     """llguidance's own notation."""
 
+    _defined_as = ": "
+
     def __init__(self, tokens: Iterable[str]) -> None:
         super().__init__()
         if isinstance(tokens, str):
@@ -125,12 +140,10 @@ class Lark(Notation):
     def lexeme(self, kind: str, *options: str) -> str:
         return self.rule(kind.upper(), *options)
 
-    def define(self, name: str, body: str) -> None:
-        self._lines.append(f"{name}: {body}")
-
     def literal(self, text: str) -> str:
         # vLLM takes any grammar with "::=" in it for GBNF.
-        return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f").replace("::=", r"::\u003d")
+        quoted = json.dumps(text, ensure_ascii=False).replace("::=", r"::\u003d")
+        return _CONTROL.sub(lambda match: rf"\u{ord(match[0]):04x}", quoted)
 
     def chars(self, members: Iterable[str], negated: bool = False) -> str:
         return f"/{_class(members, negated)}/"

@@ -50,7 +50,7 @@ def free_keys(count: int) -> int:
 def _by_subset(rules: Notation, members: Sequence[Member], separator: str, close: str) -> str:
     """A rule for each state: which of the free members are written, and how many of the others are behind.
 
-    Required members are the first to be free. The others keep their declared order, and free ones go anywhere among them.
+    Required members are the first to be free. The rest keep their declared order, with free ones anywhere among them.
     """
     ranked = sorted(range(len(members)), key=lambda index: not members[index].required)
     count = free_keys(len(members))

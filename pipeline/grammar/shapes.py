@@ -15,6 +15,7 @@ _Flat: TypeAlias = tuple[Mapping[str, Any], ...]  # the same, with references an
 KINDS = ("string", "number", "integer", "boolean", "null", "array", "object")
 _ALIASES = {"str": "string", "int": "integer", "bool": "boolean", "list": "array", "dict": "object", "float": "number"}
 _MOST_BRANCHES = 1024  # `allOf` over `anyOf` multiplies them
+_MOST_VISITS = 50_000  # a short schema can unfold to any size
 _MOST_COUNTED_ITEMS = 64  # engines unroll a counted repetition
 
 
@@ -57,25 +58,32 @@ class Shapes:
         self._root = root
         self._known: dict[frozenset[int], tuple[list[Shape], Schemas]] = {}  # with the schemas, to keep their ids
         self._possible: set[frozenset[int]] = set()
+        self._visits = 0
 
     def of(self, schemas: Schemas) -> list[Shape]:
         """The shapes that some finite value has."""
-        return [shape for shape in self._all(schemas) if self._can_be(shape, frozenset())]
+        shapes = self._all(schemas)
+        while True:  # a pass tries each schema once, and what it finds may help those that it tried too early
+            known, tried = len(self._possible), set[frozenset[int]]()
+            possible = [shape for shape in shapes if self._can_be(shape, tried)]
+            if len(possible) == len(shapes) or len(self._possible) == known:
+                return possible
 
-    def _can_be(self, shape: Shape, inside: frozenset[frozenset[int]]) -> bool:
+    def _can_be(self, shape: Shape, tried: set[frozenset[int]]) -> bool:
         if isinstance(shape, Object):
-            return all(self._has_value(shape.members[key], inside) for key in shape.required)
+            return all(self._has_value(shape.members[key], tried) for key in shape.required)
         if isinstance(shape, Array):
             needed = (*shape.first, shape.rest)[: shape.least]
             fits = shape.most is None or shape.least <= shape.most
-            return fits and all(self._has_value(schemas, inside) for schemas in needed)
+            return fits and all(self._has_value(schemas, tried) for schemas in needed)
         return True
 
-    def _has_value(self, schemas: Schemas, inside: frozenset[frozenset[int]]) -> bool:
+    def _has_value(self, schemas: Schemas, tried: set[frozenset[int]]) -> bool:
         key = identity(schemas)
-        is_new = key not in self._possible and key not in inside
-        if is_new and any(self._can_be(shape, inside | {key}) for shape in self._all(schemas)):
-            self._possible.add(key)
+        if key not in self._possible and key not in tried:
+            tried.add(key)
+            if any(self._can_be(shape, tried) for shape in self._all(schemas)):
+                self._possible.add(key)
         return key in self._possible
 
     def _all(self, schemas: Schemas) -> list[Shape]:
@@ -95,6 +103,9 @@ class Shapes:
             return []
         if not isinstance(schema, Mapping):
             return [()]
+        self._visits += 1
+        if self._visits > _MOST_VISITS:
+            raise GrammarError(f"its references and branches unfold to more than {_MOST_VISITS} schemas")
         inside = (*inside, id(schema))
         referent = [self._referent(schema["$ref"])] if "$ref" in schema else []
         flats = _product([(schema,)], self._every((*referent, *_listed(schema.get("allOf"))), inside))

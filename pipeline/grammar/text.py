@@ -7,6 +7,7 @@ in one state, so nothing here recurses, and as few characters as possible mean a
 """
 
 from collections.abc import Collection, Iterable
+from string import hexdigits
 
 from pipeline.grammar.markers import Markers, Tags
 from pipeline.grammar.notation import Notation, either
@@ -16,7 +17,7 @@ _BLANKS = " \t\r\n"
 _ALL_BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001))))  # as the parser has them
 _CONTROLS = "".join(map(chr, range(32)))
 _VISIBLE = "".join(map(chr, range(33, 127)))
-_QUOTES = ("``", '""', "''")
+_QUOTES = "`\"'"
 
 
 class _Avoiding:
@@ -48,6 +49,11 @@ class _Avoiding:
             options.append(f"{literal} {self.other_than(onward)} {self.run}")
         return [self.rules.lexeme("tail", *options)] if options else []
 
+    def not_starting(self, words: Collection[str]) -> str:
+        """The first run or tail of a text that starts with neither a blank nor one of these."""
+        first = self.other_than(_ALL_BLANKS + "".join(word[0] for word in words))
+        return either(f"{first} {self.run}", *self.tails(also=words))
+
 
 def reasoning(rules: Notation, markers: Markers, start: Start) -> str:
     """What comes before the first call."""
@@ -59,15 +65,21 @@ def reasoning(rules: Notation, markers: Markers, start: Start) -> str:
     # The parser always takes these for quotations. Any other closer must end the reasoning, and then the parser agrees,
     # because the quote mark that would make it a quotation cannot follow.
     quotable = (think.closer[0], think.opener) if start == "unknown" else think.closer[:1]
-    quoted = either(*(literal(f" {left}{marker}{right}") for left, right in _QUOTES for marker in quotable))
+    quoted = either(*(literal(f" {mark}{marker}{mark}") for mark in _QUOTES for marker in quotable))
     more = rules.lexeme("more", *text.tails(), f"{quoted} {text.run}") + "*"
     blanks, closer = rules.chars(_BLANKS) + "{0,2}", literal(think.closer[0])
 
-    beginnings = [text.run if start == "reasoning" else f"{blanks} {literal(think.opener)} {text.run}"]
-    if start == "unknown":  # then an output that starts with a call is a call, and is held to its schema
-        first = f"{text.other_than(_BLANKS + markers.opener[0])} {text.run}"
-        beginnings.append(f"{rules.chars(_BLANKS)}* {either(first, *text.tails(also=[markers.opener]))}")
-    body = rules.lexeme("thought", f"{either(*beginnings)} {more}")
+    any_blanks, opened = rules.chars(_BLANKS) + "*", f"{blanks} {literal(think.opener)} {text.run}"
+    if start == "content":
+        body = f"{opened} {more}"
+    elif start == "unknown":  # then an output that starts with a call is a call, and is held to its schema
+        unopened = f"{any_blanks} {text.not_starting([markers.opener, *markers.foreign_leads])}"
+        body = f"{either(opened, unopened)} {more}"
+    elif markers.foreign_leads:
+        body = f"{any_blanks} ({text.not_starting(markers.foreign_leads)} {more})?"
+    else:
+        body = f"{text.run} {more}"
+    body = rules.lexeme("thought", body)
     empty = [f"{blanks} {closer}"] if start == "unknown" else []
     options = [rules.lexeme("reasoning", f"{body} {closer}", *empty)]
 
@@ -90,9 +102,10 @@ def _token(rules: Notation, before: str, marker: str) -> list[str]:
 def json_string(rules: Notation, reserved: Iterable[str]) -> str:
     """A JSON string. It can still say a reserved word, by an escape."""
     text = _Avoiding(rules, reserved, never='"\\' + _CONTROLS)
-    code = rules.literal("u") + f" {rules.chars('0123456789abcdefABCDEF')}" * 4
-    escape = rules.literal("\\") + " " + either(rules.chars('"\\/bfnrt'), code)
-    more, quote = rules.lexeme("more", *text.tails(), f"{escape} {text.run}"), rules.literal('"')
+    # With a group for the two kinds of escape, xgrammar is six times slower on code.
+    short = rules.literal("\\") + " " + rules.chars('"\\/bfnrt')
+    code = rules.literal("\\u") + f" {rules.chars(hexdigits)}" * 4
+    more, quote = rules.lexeme("more", *text.tails(), f"{short} {text.run}", f"{code} {text.run}"), rules.literal('"')
     return rules.lexeme("string", f"{quote} {text.run} {more}* {quote}")
 
 

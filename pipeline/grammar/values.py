@@ -48,7 +48,7 @@ class Lexemes:
         return self.string if kind == "string" else self.integer if kind == "integer" else self.number
 
     def key(self, string: str) -> str:
-        return self.rules.lexeme("key", f'{string} ":" " "?')
+        return self.rules.key(f'{string} ":" " "?')
 
     def constant(self, value: object) -> str:
         return self.rules.literal(self.spelling(value))
