@@ -71,8 +71,8 @@ def _turn(
                 raise GrammarError(f"tool {name!r}: its schema is nested too deeply") from None
 
     gap = '"\\n"{0,2}'
-    opener = [rules.lexeme("open", f"{gap} {rules.literal(markers.opener)}")]
+    opener = [rules.lexeme("open", f"{gap} {rules.marker(markers.opener)}")]
     opener += [f"{rules.lexeme('gap', gap)} {markers.opener}"] if markers.opener in rules.tokens else []
-    closer = [rules.literal(markers.closer), *([markers.closer] if markers.closer in rules.tokens else [])]
+    closer = [rules.marker(markers.closer), *([markers.closer] if markers.closer in rules.tokens else [])]
     call = rules.rule("wrapper", f"{either(*opener)} {either(*bodies)} {either(*closer)}")
     return rules.text(f'{reasoning(rules, markers, start)} {call}{"+" if parallel else ""} "\\n"?'.lstrip())

@@ -63,6 +63,14 @@ class Notation(ABC):
         """The lexeme that starts an argument or a member, which many rules will start with."""
         return self.lexeme("key", body)
 
+    def marker(self, text: str) -> str:
+        """A literal that the vocabulary may have as an added token.
+
+        Where only one text can follow, llguidance tokenizes it for the model, and then fails on such a token. So there
+        is always a choice before it: a carriage return, which is blank and which no model wants.
+        """
+        return self.lexeme("marker", rf'"\r"* {self.literal(text)}')
+
     def name(self, kind: str) -> str:
         """A new name, for a rule that is defined later."""
         self._count += 1

@@ -69,7 +69,7 @@ def reasoning(rules: Notation, markers: Markers, start: Start) -> str:
     more = rules.lexeme("more", *text.tails(), f"{quoted} {text.run}") + "*"
     blanks, closer = rules.chars(_BLANKS) + "{0,2}", literal(think.closer[0])
 
-    any_blanks, opened = rules.chars(_BLANKS) + "*", f"{blanks} {literal(think.opener)} {text.run}"
+    any_blanks, opened = rules.chars(_BLANKS) + "*", f"{blanks} {rules.marker(think.opener)} {text.run}"
     if start == "content":
         body = f"{opened} {more}"
     elif start == "unknown":  # then an output that starts with a call is a call, and is held to its schema

@@ -1,0 +1,49 @@
+"""The GBNF under xgrammar, which has no lexer, and so allows all that the text of a grammar says."""
+
+import itertools
+
+import pytest
+
+from pipeline import grammar
+from tests.pipeline.grammar import walks
+from tests.pipeline.grammar.engine import WRITERS, tool
+
+pytestmark = pytest.mark.vllm
+
+
+class Xgrammar:
+    def __init__(self, text):
+        import xgrammar
+
+        vocabulary = xgrammar.TokenizerInfo([*walks.VOCABULARY, b"<end>"], stop_token_ids=[walks.END])
+        self.state = xgrammar.GrammarMatcher(xgrammar.GrammarCompiler(vocabulary, max_threads=1).compile_grammar(text))
+        self.mask = xgrammar.allocate_token_bitmask(1, walks.END + 1)
+
+    def reset(self):
+        self.state.reset()
+
+    def allowed(self):
+        self.state.fill_next_token_bitmask(self.mask)
+        words = self.mask[0].tolist()
+        return [token for token in range(walks.END + 1) if words[token // 32] >> token % 32 & 1]
+
+    def take(self, token):
+        assert self.state.accept_token(token)
+
+    def accepts(self, output):
+        self.reset()
+        return self.state.accept_string(output) and self.state.accept_token(walks.END)
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_the_parser_reads_back_a_walk(seed):
+    assert walks.run(seed, Xgrammar, grammar.gbnf, count=5)
+
+
+@pytest.mark.parametrize("dialect", WRITERS)
+def test_each_key_comes_at_most_once_and_the_required_ones_come(dialect):
+    tools = [tool(required="ab", **{key: {"type": "integer"} for key in "abcd"})]
+    engine = Xgrammar(grammar.gbnf(tools, dialect=dialect, start="content"))
+    for keys in (keys for size in range(6) for keys in itertools.product("abcd", repeat=size)):
+        is_valid = len(set(keys)) == len(keys) and {"a", "b"} <= set(keys)
+        assert engine.accepts(WRITERS[dialect]("f", [(key, 1) for key in keys])) == is_valid, keys

@@ -1,0 +1,172 @@
+"""vLLM's own chat and Responses servers, with a script in place of the model.
+
+All else is real: the plugin's entry point, the chat template, the request's validation, the structured-output manager
+with its masks, the stop check and the detokenizer.
+"""
+
+import asyncio
+import json
+from functools import cache
+
+from vllm.config import DeviceConfig, StructuredOutputsConfig, VllmConfig
+from vllm.engine.arg_utils import EngineArgs
+from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+from vllm.entrypoints.openai.chat_completion.serving import OpenAIServingChat
+from vllm.entrypoints.openai.models.protocol import BaseModelPath
+from vllm.entrypoints.openai.models.serving import OpenAIServingModels
+from vllm.entrypoints.openai.responses.protocol import ResponsesRequest
+from vllm.entrypoints.openai.responses.serving import OpenAIServingResponses
+from vllm.renderers.online_renderer import OnlineRenderer
+from vllm.v1.core.sched.utils import check_stop
+from vllm.v1.engine import EngineCoreOutput
+from vllm.v1.engine.input_processor import InputProcessor
+from vllm.v1.engine.output_processor import OutputProcessor
+from vllm.v1.request import Request
+from vllm.v1.structured_output import StructuredOutputManager
+
+from tests.pipeline.vllm.tokenizer import MODEL
+
+# `example` is how the system prompt shows a call, and `ending` how the prompt leaves the model.
+TEMPLATE = (
+    "{% if tools %}<|im_start|>system\n{{ tools | tojson }}\n{{ example }}<|im_end|>\n{% endif %}"
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "<|im_start|>assistant\n{{ ending }}"
+)
+ENDINGS = {"reasoning": "<think>\n", "content": "<think>\n\n</think>\n\n", "fresh": ""}
+
+
+class Refused(Exception):
+    """The mask did not allow the script's next token. The argument is the text before that token."""
+
+
+@cache
+def model_config(tokenizer):
+    """Making `EngineArgs` is what loads vLLM's plugins."""
+    return EngineArgs(model=MODEL, tokenizer=tokenizer).create_model_config()
+
+
+class Engine:
+    errored = False
+
+    def __init__(self, tokenizer, reasoning_parser, backend):
+        self.model_config = model_config(tokenizer)
+        self.model_config.model_arch_config.vocab_size = 49216  # room for the added markers
+        self.vllm_config = VllmConfig(
+            model_config=self.model_config,
+            device_config=DeviceConfig("cpu"),
+            structured_outputs_config=StructuredOutputsConfig(backend=backend, reasoning_parser=reasoning_parser),
+        )
+        self.input_processor = InputProcessor(self.vllm_config)
+        self.renderer = self.input_processor.renderer
+        self.tokenizer = self.renderer.tokenizer
+        self.manager = StructuredOutputManager(self.vllm_config)
+        self.script, self.size = [], 1
+        self.masked = []  # for each token of the last output, whether a grammar narrowed the choice
+
+    def check_admission(self, count):
+        """There is always room."""
+
+    async def generate(self, prompt, params, request_id, reasoning_ended=None, reasoning_parser_kwargs=None, **_):
+        core = self.input_processor.process_inputs(request_id, prompt, params, ("generate",))
+        core.reasoning_ended, core.reasoning_parser_kwargs = reasoning_ended, reasoning_parser_kwargs
+        self.input_processor.assign_request_id(core)
+        request, outputs = (
+            Request.from_engine_core_request(core, None),
+            OutputProcessor(self.tokenizer, log_stats=False),
+        )
+        outputs.add_request(core, None)
+        self.manager.grammar_init(request)
+        while request.use_structured_output and not request.structured_output_request.is_grammar_ready:
+            await asyncio.sleep(0.002)
+        self.masked = []
+        for start in range(0, len(self.script), self.size):
+            new = self._step(request, self.script[start : start + self.size])
+            step = EngineCoreOutput(core.request_id, new, finish_reason=request.get_finished_reason())
+            for output in outputs.process_outputs([step]).request_outputs:
+                yield output
+                if output.finished:
+                    return
+        raise AssertionError("the script ran out before the request finished")
+
+    def _step(self, request, tokens):
+        """One token is sampled under its mask. Several are drafts, which the manager checks."""
+        if request.use_structured_output:
+            row = self.manager.grammar_bitmask({"": request}, [""], {})[0]
+            self.masked.append(bool((row != -1).any()))
+            allowed = (
+                self.manager.validate_tokens(request, tokens) if row[tokens[0] // 32] >> tokens[0] % 32 & 1 else []
+            )
+            if allowed != tokens:
+                raise Refused(self.tokenizer.decode([*request.output_token_ids, *allowed]))
+        new = []
+        for token in tokens:
+            new.append(token)
+            request.append_output_token_ids(token)
+            if check_stop(request, self.model_config.max_model_len):
+                break
+        assert self.manager.accept_tokens(request, new)
+        return new
+
+
+class Server:
+    def __init__(self, tokenizer, reasoning_parser="unbraid", tool_parser="unbraid", backend="auto"):
+        self.engine = engine = Engine(tokenizer, reasoning_parser, backend)
+        flags = {
+            "reasoning_parser": reasoning_parser,
+            "tool_parser": tool_parser,
+            "enable_auto_tools": bool(tool_parser),
+            "chat_template": TEMPLATE,
+            "chat_template_content_format": "string",
+            "request_logger": None,
+        }
+        models = OpenAIServingModels(engine, [BaseModelPath(MODEL, MODEL)])
+        renderer = OnlineRenderer(engine.model_config, engine.renderer, **flags)
+        self._chat = OpenAIServingChat(engine, models, "assistant", online_renderer=renderer, **flags)
+        self._responses = OpenAIServingResponses(engine, models, renderer, **flags)
+        self._loop = asyncio.new_event_loop()
+
+    def encode(self, text):
+        return self.engine.tokenizer.encode(text, add_special_tokens=False)
+
+    def _prepare(self, output, size, start, example, body):
+        ids = self.encode(output) if isinstance(output, str) else output
+        self.engine.script, self.engine.size = [*ids, self.engine.tokenizer.eos_token_id], size or 1
+        extra = {"ending": ENDINGS.get(start, start), "example": example, **body.pop("chat_template_kwargs", {})}
+        return {"model": MODEL, "stream": size is not None, "chat_template_kwargs": extra, **body}
+
+    def _ask(self, create, request):
+        async def ask():
+            reply = await create(request)
+            return [event async for event in reply] if hasattr(reply, "__aiter__") else reply.model_dump()
+
+        return self._loop.run_until_complete(ask())
+
+    def chat(self, output, size=None, start="reasoning", example="", **body):
+        """What a client gets when the model writes `output`, `size` tokens a delta or, with None, not streamed."""
+        body = {"messages": [{"role": "user", "content": "Go."}], **self._prepare(output, size, start, example, body)}
+        reply = self._ask(self._chat.create_chat_completion, ChatCompletionRequest(**body))
+        if size is None:
+            return _message([reply["choices"][0]["message"]], reply["choices"][0], reply)
+        chunks = [json.loads(event.removeprefix("data: ")) for event in reply[:-1]]
+        assert not any("error" in chunk for chunk in chunks), chunks[-1]
+        choices = [chunk["choices"][0] for chunk in chunks if chunk["choices"]]
+        return _message([choice["delta"] for choice in choices], choices[-1], chunks[-1])
+
+    def respond(self, output, size=None, start="reasoning", example="", **body):
+        """The output items of the Responses API."""
+        body = {"input": "Go.", "store": False, **self._prepare(output, size, start, example, body)}
+        reply = self._ask(self._responses.create_responses, ResponsesRequest(**body))
+        if size is None:
+            return reply["output"]
+        return [event.item.model_dump() for event in reply if event.type == "response.output_item.done"]
+
+
+def _message(parts, choice, last):
+    calls = [call["function"] for part in parts for call in part.get("tool_calls") or ()]
+    return {
+        "reasoning": "".join(part.get("reasoning") or "" for part in parts),
+        "content": "".join(part.get("content") or "" for part in parts),
+        "calls": [{"name": call["name"], "arguments": json.loads(call["arguments"])} for call in calls],
+        "finish": choice["finish_reason"],
+        "usage": last.get("usage"),
+    }
