@@ -46,7 +46,9 @@ class _Avoiding:
             onward = (word[len(start)] for word in words if word.startswith(start))
             literal = self.rules.literal(start)
             options += [] if start in unfinished else [literal]
-            options.append(f"{literal} {self.other_than(onward)} {self.run}")
+            # A rule, so that words share it: xgrammar tries the whole vocabulary at each such class.
+            leave = self.rules.lexeme("leave", f"{self.other_than(onward)} {self.run}")
+            options.append(f"{literal} {leave}")
         return [self.rules.lexeme("tail", *options)] if options else []
 
     def not_starting(self, words: Collection[str]) -> str:

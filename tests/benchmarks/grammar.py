@@ -12,10 +12,11 @@ import xgrammar
 
 from pipeline import grammar
 from tests.benchmarks.timing import table
-from tests.pipeline.grammar.engine import WRITERS, tool
+from tests.pipeline.grammar.engine import WRITERS, tool, xml
 from tests.pipeline.vllm.tokenizer import MARKERS, load
 
 ROUNDS = 5
+SETTINGS = [("qwen3-xml", "reasoning"), ("hermes", "reasoning"), ("auto", "reasoning"), ("auto", "unknown")]
 TOKENIZER = load()
 PROSE = """The tide at Oban turns at 14:05, so the ferry's second crossing is the one to book. Is 3 < 4? It is.
 I could write <tool_call> here, but let me first check what the user wants: "two adults, one bicycle".
@@ -97,15 +98,15 @@ def least(work):
     return min(times)
 
 
-def compile_row(count, keys, dialect):
+def compile_row(count, keys, dialect, start):
     tools, cells = tools_of(count, keys), []
     for notation in (grammar.gbnf, lark):
-        text = notation(tools, dialect=dialect, start="reasoning")
-        seconds = least(lambda notation=notation: notation(tools, dialect=dialect, start="reasoning"))
+        text = notation(tools, dialect=dialect, start=start)
+        seconds = least(lambda notation=notation: notation(tools, dialect=dialect, start=start))
         cells += [f"{len(text) / 1000:.0f}", f"{seconds * 1000:.0f}"]
         for engine in (engine for engine, its in ENGINES.values() if its is notation):
             cells.append(f"{least(lambda engine=engine, text=text: engine(text).step(100)) * 1000:.0f}")
-    return [f"{count} × {keys}, {dialect}", *cells]
+    return [f"{count} × {keys}; {dialect}, {start}", *cells]
 
 
 def mask_time(engine, notation, dialect, start, before, text):
@@ -126,31 +127,34 @@ def mask_time(engine, notation, dialect, start, before, text):
 
 
 def free_texts():
-    yield "reasoning", "qwen3-xml", "reasoning", "", PROSE * 10
-    yield "reasoning, start unknown, dialect auto", "auto", "unknown", "", PROSE * 10
-    for dialect, write in WRITERS.items():
-        for name, text in {"prose": PROSE * 10, "code": CODE * 10}.items():
-            before, rest = write("write", {"text": "§" + text + "§"}).split("§", 1)
-            yield (
-                f"{name} in a string, {dialect}",
-                dialect,
-                "reasoning",
-                "Go.\n</think>\n\n" + before,
-                rest.split("§")[0],
-            )
+    for dialect, start in SETTINGS:
+        yield f"reasoning; {dialect}, {start}", dialect, start, "", PROSE * 10
+    for name, text in {"prose": PROSE * 10, "code": CODE * 10}.items():
+        for dialect, start in SETTINGS:
+            before, inside, _ = WRITERS.get(dialect, xml)("write", {"text": f"§{text}§"}).split("§")
+            yield f"{name} in a string; {dialect}, {start}", dialect, start, f"Go.\n</think>\n\n{before}", inside
 
 
 def main():
     print(f"xgrammar {version('xgrammar')}, llguidance {version('llguidance')}, {len(TOKENIZER)} tokens")
     table(
         "Mask and accept, CPU µs a token",
-        ["Free text", *ENGINES],
+        ["Free text; dialect, start", *ENGINES],
         ([name, *(f"{mask_time(*each, *case):.0f}" for each in ENGINES.values())] for name, *case in free_texts()),
     )
     table(
         "Compiling, CPU ms",
-        ["Tools × keys", "GBNF kB", "write", "xgrammar", "llguidance", "Lark kB", "write", "llguidance"],
-        (compile_row(*size, dialect) for size in ((1, 6), (40, 6), (1, 8), (1, 64)) for dialect in WRITERS),
+        [
+            "Tools × keys; dialect, start",
+            "GBNF kB",
+            "write",
+            "xgrammar",
+            "llguidance",
+            "Lark kB",
+            "write",
+            "llguidance",
+        ],
+        [compile_row(40, 6, *each) for each in SETTINGS] + [compile_row(1, n, *SETTINGS[0]) for n in (6, 8, 64)],
     )
 
 
