@@ -5,10 +5,11 @@ from typing import Any, Literal, Unpack
 
 from pipeline.graph import DEFAULT_GRAPH, Graph
 from pipeline.message import collect
-from pipeline.plan import Skipping, check_finished, not_text, plan_of
+from pipeline.plan import check_finished, not_text, plan_of
 from stages import Event, Finish, Finished, Options, ReasoningEnded
 from stages.events import Message, Step
 from stages.options import OptionArguments
+from stages.protocol import NOTHING_TO_SKIP
 from stages.spans import Reason
 
 _NOTHING = Step()
@@ -18,7 +19,7 @@ _ENDED = ReasoningEnded()
 class Parser:
     """Parses one stream. After an error from a stage, such as `LimitError`, it takes no more text."""
 
-    __slots__ = ("_first", "_kind", "_last", "_over", "_plan", "_reasoning_ended", "_slot", "_stages")
+    __slots__ = ("_first", "_kind", "_leaving", "_over", "_plan", "_reasoning_ended", "_slot", "_stages")
 
     def __init__(self, *, graph: Graph = DEFAULT_GRAPH, **options: Unpack[OptionArguments]) -> None:
         self._plan = plan_of(graph)
@@ -27,7 +28,7 @@ class Parser:
         # Most deltas give one item, of the same kind as the last. It goes straight to the slot that wanted that one.
         self._kind: type | None = None
         self._slot = 0
-        self._last: Skipping | None = None  # the stage after that slot, if there is just one
+        self._leaving = NOTHING_TO_SKIP  # the kinds that no stage after that slot wants
         self._reasoning_ended = False
         self._over: BaseException | Literal["finished"] | None = None
 
@@ -48,11 +49,9 @@ class Parser:
             if len(items) > 1 or not (type(item) is self._kind or self._find_slot(type(item))):
                 return self._step(0, items)
             items = self._stages[self._slot].feed(item)
-            if not items:
-                return _NOTHING
-            if len(items) == 1 and self._last is not None and type(items[0]) in self._last.skips:
-                return Step(items)  # type: ignore[arg-type]
-            return self._step(self._slot, items)
+            if len(items) == 1 and type(items[0]) in self._leaving:
+                return Step(items if type(items) is tuple else tuple(items))
+            return self._step(self._slot, items) if items else _NOTHING
         except BaseException as error:
             self._end(error)
             raise
@@ -74,7 +73,7 @@ class Parser:
         for slot in self._plan.onward[0][kind]:
             if kind not in self._stages[slot].skips:
                 self._kind, self._slot = kind, slot
-                self._last = self._stages[-1] if slot in self._plan.before_last else None
+                self._leaving = self._stages[-1].skips if slot in self._plan.before_last else NOTHING_TO_SKIP
                 return True
         return False
 
@@ -114,7 +113,6 @@ class Parser:
 
     def _end(self, why: BaseException | Literal["finished"]) -> None:
         self._over, self._stages = why, []
-        self._last = None
         del self._first
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from stages.dialects.declaration import Call, Form
     from stages.reading.block import Block
 
-_KEY_TEXT = r'(?:[^"\\]|\\.){0,1024}'
+_KEY_TEXT = r'(?:[^"\\]{0,1024}+(?!\\)|(?=[^"\\]{0,1024}+\\)(?:[^"\\]|\\.){0,1024})'  # without escapes, or with
 _JSON_KEY = token(f'"{_KEY_TEXT}"', rf'(?:"{_KEY_TEXT}\\?)?')
 _SIMPLE = re.compile(rf'"[^"\\\x00-\x1f\ud800-\udfff]{{0,256}}+"|(?:{strict_json.SCALAR})(?=[,}}])')
 _WHOLE_STRINGS = re.compile(r'(?:[\s\d,:.-]*+"[^"\\]*+(?:\\.[^"\\]*+)*"){0,1000}', re.DOTALL)

@@ -102,7 +102,7 @@ class Tagged(Body):
             Option(Stop("end"), *closers, HERE, BLANKS, certain),
         ]
         if self.repairs:
-            garbled = (*template(self.closer[:-1]), run(r"[^<>\s]", 8), self.closer[-1])
+            garbled = (*template(self.closer[:-1]), run(r"[^<>\s]", 8, yields=True), self.closer[-1])
             options += [
                 Option(Stop("key", "garbled"), *garbled, BLANKS, *key),
                 Option(Stop("end", "garbled"), *garbled, HERE, BLANKS, certain),

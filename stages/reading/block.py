@@ -23,12 +23,11 @@ _NAME = re.compile(rf"(?=.*[^\W\d]){NAME_CHARACTER}+")
 
 def name_in(opening: Opening, match: Match, tools: Tools) -> str | None:
     """The tool that an opening names, if its name comes that early."""
-    fields = match.groupdict()
-    written = fields.get("name") or fields.get("id")
-    if written is None:
+    groups = match.re.groupindex
+    if "name" not in groups and "id" not in groups:
         return None
-    name = opening.frame.form.name_of(written)
-    return name if name in tools else unquote(name)
+    name = opening.frame.form.name_of(match["name" if "name" in groups else "id"])
+    return name if name.isidentifier() or name in tools else unquote(name)
 
 
 def accepts(opening: Opening, match: Match, whole: bool, tools: Tools, must_be_offered: bool) -> bool:
@@ -95,8 +94,9 @@ class Block:
             elif not ended:
                 self.note("missing_closer", cursor.offset, "")
 
-            while (hit := (yield from cursor.peek(self.frame.followers, self._accepts))) and self._skips(*hit):
-                pass
+            while (hit := cursor.decide(self.frame.followers, self._accepts)) is True or (hit and self._skips(*hit)):
+                if hit is True:
+                    yield
             if hit and isinstance(hit[0], Opening):
                 opening, match = hit[0], hit[1]
                 if is_open:
@@ -170,7 +170,7 @@ class Block:
 
     def _head(self, opening: Opening, match: Match) -> Shape:
         cursor = self.cursor
-        fields, start = match.groupdict(), cursor.offset
+        fields, start = match.groupdict(), cursor.base + cursor.pos
         if "here" in fields:
             cursor.pos = match.start("here")
         if opening.shape is None:
@@ -217,7 +217,7 @@ class Block:
             raise self.broken(True)
         if form.where == "alone":
             yield from self._expect_end()
-        if cursor.mark < cursor.offset:
+        if cursor.mark < cursor.base + cursor.pos:
             self.spans.append(Markup(cursor.take()))
         self._send()
         self.spans = cursor.out

@@ -3,15 +3,16 @@
 import re
 from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
+from itertools import takewhile
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from stages.reading.patterns import Part, Pattern, anonymous, join, one_of
+from stages.reading.patterns import BLANKS, HERE, Part, Pattern, anonymous, join, one_of
 
 Tag = TypeVar("Tag")
 Match: TypeAlias = re.Match[str]
 Matcher: TypeAlias = Callable[..., Match | None]
 
-PREFIX = 8  # how many characters pick the options that are worth trying
+PREFIX = 14  # how many characters pick the options that are worth trying
 _FAR, _STRIDE = 200, 4096
 
 
@@ -23,6 +24,12 @@ class Option(Generic[Tag]):
         self.pattern: Pattern = tuple(filter(None, pattern))
         self.fickle = fickle
         self.lead = self.pattern[0] if isinstance(self.pattern[0], str) else ""
+
+    @cached_property
+    def skeleton(self) -> str:
+        """The literal text that it starts with, less its blanks."""
+        parts = takewhile(lambda part: isinstance(part, str) or part in (BLANKS, HERE), self.pattern)
+        return "".join("".join(part.split()) for part in parts if isinstance(part, str))
 
     @cached_property
     def whole(self) -> Matcher:
@@ -40,11 +47,13 @@ class Choice(Generic[Tag]):
 
     def __init__(self, options: Iterable[Option[Tag]]) -> None:
         self.options = tuple(options)
-        self.led = any(option.lead for option in self.options)
+        self.led = sum(bool(option.lead) for option in self.options) > 3  # enough to be worth picking from
         self.starting = lru_cache(maxsize=256)(self._starting)
 
     def _starting(self, prefix: str) -> tuple[Option[Tag], ...]:
-        return tuple(each for each in self.options if each.lead.startswith(prefix) or prefix.startswith(each.lead))
+        prefix = "".join(prefix.split())
+        options = self.starting(prefix[:2]) if len(prefix) > 2 else self.options
+        return tuple([each for each in options if each.skeleton.startswith(prefix) or prefix.startswith(each.skeleton)])
 
     @cached_property
     def search(self) -> Matcher:

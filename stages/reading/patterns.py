@@ -32,8 +32,9 @@ def token(whole: str, start: str) -> Piece:
 def _piece(part: Part) -> Piece:
     if isinstance(part, Piece):
         return part
-    start = "".join(f"(?:{re.escape(char)}" for char in part[:-1]) + ")?" * len(part[:-1])
-    return token(re.escape(part), start)
+    # `re` runs "(?:a|)" faster than "(?:a)?", and the look ahead spares it trying each length when the text goes on.
+    start = "".join(f"(?:{re.escape(char)}" for char in part[:-1]) + "|)" * len(part[:-1])
+    return token(re.escape(part), start and f"(?!.{{{len(part)}}}){start}")
 
 
 def join(*parts: Part) -> Piece:
@@ -54,9 +55,9 @@ def one_of(*options: Pattern) -> Piece:
 
 def many(*parts: Part, most: int) -> Piece:
     piece = join(*parts)
-    before = f"(?:{piece.whole}){{0,{most - 1}}}" if most > 1 else ""
+    before = many(*parts, most=most - 1).whole if most > 1 else ""
     partial = before + piece.partial
-    whole = f"(?:{piece.whole}){{0,{most}}}"
+    whole = f"(?:{piece.whole}(?:{piece.whole}){{0,{most - 1}}}|)" if most > 1 else f"(?:{piece.whole}|)"
     return Piece(whole, f"(?:{partial}|{whole})", partial)
 
 
@@ -69,9 +70,10 @@ def char(kind: str) -> Piece:
     return token(kind, "")
 
 
-def run(kind: str, most: int = LONGEST_FIELD) -> Piece:
-    """One or more characters of a class."""
-    return Piece(f"{kind}{{1,{most}}}", rf"(?:{kind}{{1,{most}}}|\Z)", rf"{kind}{{0,{most}}}\Z")
+def run(kind: str, most: int = LONGEST_FIELD, yields: bool = False) -> Piece:
+    """One or more characters of a class: all that there are, unless it `yields` some to what follows."""
+    count = f",{most}}}{'' if yields else '+'}"
+    return Piece(f"{kind}{{1{count}", rf"(?:{kind}{{1{count}|\Z)", rf"{kind}{{0{count}\Z")
 
 
 def named(name: str, *parts: Part) -> Piece:
@@ -115,7 +117,8 @@ def template(text: str) -> Pattern:
         if name is not None:
             follower = items[index + 1][0][:1] if index + 1 < len(items) else ""
             kind = f"[^\n{follower}]" if follower in ('"', "<", ">") else NAME_CHARACTER
-            field = run(f"(?:(?!{re.escape(follower)}){kind})" if re.fullmatch(kind, follower) else kind)
+            overlaps = bool(re.fullmatch(kind, follower))
+            field = run(f"(?:(?!{re.escape(follower)}){kind})" if overlaps else kind, yields=overlaps)
             parts.append(field if name == "_" else named(name, field))
     return tuple(parts)
 

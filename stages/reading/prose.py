@@ -69,7 +69,8 @@ class Prose:
         return self.cursor.behind(self.cursor.offset - self.origin)
 
     def _mentioned(self) -> bool:
-        return _MID_SENTENCE.match(self._before()[::-1]) is not None
+        cursor = self.cursor
+        return cursor.text[cursor.pos - 1] != "\n" and _MID_SENTENCE.match(self._before()[::-1]) is not None
 
     def _accepts(self, meaning: Meaning, match: Match, whole: bool) -> bool:
         if not isinstance(meaning, Opening):
@@ -119,7 +120,7 @@ class Prose:
         self._passed_markup()
 
     def _passed_markup(self) -> None:
-        self.origin = self.cursor.offset
+        self.origin = self.cursor.base + self.cursor.pos
         if self.markdown:
             self.markdown.seen = self.markdown.origin = self.origin
 

@@ -81,7 +81,7 @@ class Frame:
         self.openers = [template(opener) for opener in form.opener]
         self.heads = [head for call in form.calls if (head := template(call.head)) and isinstance(head[0], str)]
         self.closer = Choice(Option(None, BLANKS, *template(closer)) for closer in form.closer)
-        self._noise = run("[^<]")
+        self._noise = run("[^<]", yields=True)
 
     def openings(self) -> Iterator[Option[Meaning]]:
         form = self.form
