@@ -3,12 +3,14 @@
 A message is a list of jobs, and a job is one step of one stream. The first actor takes all that waits for it
 as one list, so they grow with the load. No actor ever waits for a reader: the channels are unbounded, and each stream
 bounds the jobs that it has in flight. The last stage of the trunk deals jobs out to the lanes, and the first stage of
-the tail joins them again, in the order in which they were dealt.
+the tail joins them again, in the order in which they were dealt. A lone job goes past an idle actor whose stage would
+only pass it on, because waking a task costs ten times as much as parsing a delta.
 """
 
 import math
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any, Protocol
 
@@ -38,11 +40,12 @@ class Order(Protocol):
 class Round:
     """What travels between actors: the jobs of some orders."""
 
-    __slots__ = ("jobs", "lanes", "orders", "splits", "unfinished")
+    __slots__ = ("jobs", "lanes", "orders", "size", "splits", "unfinished")
 
     def __init__(self, orders: list[Order]) -> None:
         self.orders = orders
         self.jobs = orders[0].jobs if len(orders) == 1 else [job for order in orders for job in order.jobs]
+        self.size = len(self.jobs)  # `jobs` loses those that the first stage holds
         self.lanes: list[list[Job]] = []
         self.splits: list[tuple[Job, list[Job], int]] = []  # a job, its parts, and how many of them carry the finish
         self.unfinished = 0  # lanes that still have it
@@ -70,6 +73,8 @@ class Actors:
         self._channels = [trio.open_memory_channel[Any](math.inf) for _ in plan.factories]
         self._waiting: list[Order] = []  # in the first channel, where it grows until the first actor takes it
         self._dealt: deque[Round] = deque()
+        self._backlog = [0] * len(plan.factories)  # the rounds that each actor has been sent and has not handled
+        self._handlers = [self._handler(slot) for slot in range(len(plan.factories))]
         self.jobs_in_flight = 0
 
     def start(self, nursery: trio.Nursery) -> None:
@@ -79,6 +84,7 @@ class Actors:
     def submit(self, order: Order) -> None:
         self.jobs_in_flight += len(order.jobs)
         if not self._waiting:
+            self._backlog[0] += 1
             self._channels[0][0].send_nowait(self._waiting)
         self._waiting.append(order)
 
@@ -91,15 +97,27 @@ class Actors:
         self.jobs_in_flight = 0
 
     async def _act(self, slot: int) -> None:
-        inbox, handle = self._channels[slot][1], self._handler(slot)
+        inbox, handle = self._channels[slot][1], self._handlers[slot]
         while True:
-            if self._pause is None:
-                handle(await inbox.receive())
-            else:
-                message = await inbox.receive()
+            message = await inbox.receive()
+            if self._pause is not None:
                 await self._pause()
-                handle(message)
-                del message
+            self._backlog[slot] -= 1
+            handle(message)
+            del message
+
+    def _post(self, slot: int, round: Round) -> None:
+        self._backlog[slot] += 1
+        self._channels[slot][0].send_nowait(round)
+
+    def _pass_on(self, slot: int, round: Round) -> None:
+        """Post a round to an actor, unless it has nothing to do with it and nothing that must come first."""
+        jobs, is_join = round.jobs, slot == self._plan.tail[0]
+        is_clear = not (self._backlog[slot] or len(jobs) > 1 or round.splits or (is_join and len(self._dealt) > 1))
+        if is_clear and (not jobs or jobs[0].stages[slot].skips.issuperset(map(type, jobs[0].items))):
+            self._handlers[slot](round)
+        else:
+            self._post(slot, round)
 
     def _handler(self, slot: int) -> Callable[[Any], None]:
         plan = self._plan
@@ -109,15 +127,17 @@ class Actors:
             send = self._deal
         elif slot != plan.tail[-1]:
             leaves_lane = lane is not None and slot == plan.lanes[lane][-1]
-            send = self._channels[plan.tail[0] if leaves_lane else slot + 1][0].send_nowait
+            send = partial(self._pass_on, plan.tail[0] if leaves_lane else slot + 1)
 
         def handle(round: Round) -> None:
             _advance(slot, round.jobs if lane is None else round.lanes[lane])
             send(round)
 
         def gather(orders: list[Order]) -> None:
-            self._waiting = []
-            handle(Round(orders))
+            self._waiting, round = [], Round(orders)
+            _advance(slot, round.jobs)
+            round.jobs = [job for job in round.jobs if job.items]
+            send(round)
 
         def join(round: Round) -> None:
             round.unfinished -= 1
@@ -143,9 +163,9 @@ class Actors:
         for slots, jobs in zip(plan.lanes, lanes, strict=True):
             if jobs:
                 round.unfinished += 1
-                self._channels[slots[0]][0].send_nowait(round)
+                self._post(slots[0], round)
         if not round.unfinished:
-            self._channels[plan.tail[0]][0].send_nowait(round)
+            self._pass_on(plan.tail[0], round)
 
     def _split(self, job: Job, round: Round) -> None:
         """Make a job for each run of items that share a lane. Every lane gets the finish."""
@@ -161,7 +181,7 @@ class Actors:
         round.splits.append((job, [part for _, part in parts], len(lanes)))
 
     def _deliver(self, round: Round) -> None:
-        self.jobs_in_flight -= len(round.jobs)
+        self.jobs_in_flight -= round.size
         for order in round.orders:
             order.done()
 
