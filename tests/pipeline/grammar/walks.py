@@ -213,7 +213,7 @@ def _literal(text):
     try:
         return json.loads(text.strip(), strict=False)
     except ValueError:
-        return ast.literal_eval(text.strip())
+        return json.loads(json.dumps(ast.literal_eval(text.strip())))
 
 
 def _written(text, dialect, start):

@@ -1,6 +1,9 @@
 """The plugin inside the real vLLM package. Run with tests/pipeline/vllm/run."""
 
 import json
+import os
+import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -205,3 +208,15 @@ def test_flags_that_cannot_work_fail_at_the_start(server, monkeypatch):
 def test_other_parsers_are_left_alone(serve):
     reply = serve(reasoning_parser="qwen3", tool_parser="qwen3_coder").chat(f"Hm.</think>{CALL}", tools=TOOLS)
     assert reply["calls"] == MADE
+
+
+def test_a_new_process_needs_only_the_three_flags():
+    code = """
+from vllm.entrypoints.common.cli_args import make_arg_parser, validate_api_server_args
+from vllm.utils.argparse_utils import FlexibleArgumentParser
+flags = "--reasoning-parser unbraid --tool-call-parser unbraid --enable-auto-tool-choice"
+validate_api_server_args(make_arg_parser(FlexibleArgumentParser()).parse_args(flags.split()))
+"""
+    on_cpu = {**os.environ, "VLLM_TARGET_DEVICE": "cpu"}
+    result = subprocess.run([sys.executable, "-c", code], env=on_cpu, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr
