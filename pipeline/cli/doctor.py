@@ -1,0 +1,46 @@
+"""`unbraid doctor`"""
+
+import os
+from typing import Any
+
+import click
+
+from pipeline.cli.inputs import fail
+from pipeline.cli.serve import settings_from, upstream_options
+from pipeline.cli.terminal import inert
+
+_KEY = "UNBRAID_API_KEY"  # not OPENAI_API_KEY, which may be meant for another server
+
+
+@click.command(
+    "doctor", epilog=f"A key for the upstream is read from {_KEY}. The exit status is 1 if there is a problem."
+)
+@upstream_options
+@click.option("--model", help="The model to try.  [default: the first that the server lists]")
+def command(model: str | None, **options: Any) -> None:
+    """Try an upstream, and say what the gateway can do with it."""
+    settings = settings_from(options)
+    import trio
+
+    from pipeline.gateway.doctor import Doctor, Finding
+    from pipeline.gateway.failure import Failure
+
+    changes: list[str] = []
+
+    def report(finding: Finding) -> None:
+        click.echo(f"{finding.topic + ':':9}{inert(' '.join(finding.found.split()))}")
+        if finding.change:
+            changes.append(finding.change)
+
+    key = os.environ.get(_KEY, "").strip()
+    try:
+        trio.run(
+            Doctor(settings, [(b"authorization", b"Bearer " + os.fsencode(key))] if key else []).examine, model, report
+        )
+    except Failure as failure:
+        hints = {401: f"set {_KEY}", 403: f"set {_KEY}", 404: "check the URL's path, and --model"}
+        hint = hints.get(failure.status, "check that the server is up at this URL")
+        raise fail(f"{settings.upstream}: {failure.message[:500]}; {hint}") from None
+    for change in dict.fromkeys(changes) or ["nothing"]:
+        click.echo(f"{'change:':9}{change}")
+    raise SystemExit(1 if changes else 0)

@@ -1,0 +1,70 @@
+"""`unbraid serve`"""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any
+
+import click
+from attrs import fields
+
+from pipeline.cli.inputs import Command, fail
+from pipeline.gateway.settings import PROFILE_NAMES, Settings
+from stages.dialects import DIALECTS
+
+_SECONDS = click.FloatRange(min=0, min_open=True)
+
+
+def setting(name: str, kind: Any, help: str, metavar: str | None = None) -> Callable[[Command], Command]:
+    """The option for a field of `Settings`, with its default."""
+    default = getattr(fields(Settings), name).default
+    flag = "--" + name.replace("_", "-")
+    return click.option(flag, type=kind, default=default, show_default=True, help=help, metavar=metavar)
+
+
+def upstream_options(command: Command) -> Command:
+    """What `serve` and `doctor` both take."""
+    for option in (
+        setting("dialect", click.Choice(["auto", *DIALECTS]), "One of those that `unbraid dialects` lists.", "NAME"),
+        setting("profile", click.Choice(PROFILE_NAMES), "The kind of server that the upstream is."),
+        click.option("--upstream", required=True, metavar="URL", help="A base URL, like http://127.0.0.1:8080/v1."),
+    ):
+        command = option(command)
+    return command
+
+
+def settings_from(options: dict[str, Any]) -> Settings:
+    """Also checks that the `serve` extra is there to use them."""
+    if missing := [name for name in ("httpx2", "hypercorn", "prometheus_client") if find_spec(name) is None]:
+        raise fail(f"this command needs {', '.join(missing)}: pip install 'unbraid[serve]'")
+    try:
+        return Settings(**options)
+    except ValueError as error:
+        raise fail(str(error)) from None
+
+
+@click.command("serve")
+@upstream_options
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8400, show_default=True, help="0 takes a free one.")
+@click.option("--workers", type=click.IntRange(min=1), default=1, show_default=True, help="Processes.")
+@setting("start", click.Choice(["auto", "reasoning", "content", "unknown"]), "Where the prompt leaves the model.")
+@setting("arguments", click.Choice(["whole", "live"]), "Send a call when it is complete, or as it is written.")
+@setting("stranded", click.Choice(["keep", "run"]), "What to do with calls that end the reasoning of an empty answer.")
+@setting("reasoning_field", click.Choice(["reasoning", "reasoning_content"]), "Its name in chat replies.")
+@setting("max_body", click.IntRange(min=1), "The largest request.", "BYTES")
+@setting("keep_alive", _SECONDS, "The longest silence in a stream to a client.", "SECONDS")
+@setting("stall_timeout", _SECONDS, "The longest silence from the upstream.", "SECONDS")
+@setting("drain_timeout", click.FloatRange(min=0), "How long open replies may go on after SIGTERM.", "SECONDS")
+def command(host: str, port: int, workers: int, **options: Any) -> None:
+    """Serve OpenAI and Anthropic clients from an OpenAI-compatible server's raw text."""
+    settings = settings_from(options)
+    from pipeline.gateway import server
+
+    try:
+        listener = server.listen(host or "127.0.0.1", port, settings)
+    except OSError as error:
+        raise fail(f"cannot listen on {host} port {port}: {error.strerror}") from None
+    address, port = listener.getsockname()[:2]
+    address = f"[{address}]" if ":" in address else address
+    click.echo(f"listening on http://{address}:{port}/v1 for {settings.upstream}", err=True)
+    raise SystemExit(server.run(settings, listener, workers))

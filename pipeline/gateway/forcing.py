@@ -1,0 +1,43 @@
+"""The grammar for a forced call, in the form that the prompt told the model to use."""
+
+import re
+
+from pipeline.gateway.history import text_of
+from pipeline.gateway.turn import Turn
+from pipeline.grammar import GrammarError, gbnf
+from stages.options import Start
+
+_FORMS = {
+    "qwen3-xml": re.compile(r"<tool_call>\s*<function=[^>]*>\s*<parameter=[^>]*>\n"),
+    "mimo": re.compile(r"<tool_call>\s*<function=[^>]*>\s*<parameter="),
+    "seed-oss": re.compile(r"<seed:tool_call>\s*<function="),
+    "hermes": re.compile(r"""<tool_call>\s*\{\s*["'](?:name|arguments)["']"""),
+}
+_ANY_FORM = re.compile(r"tool_?call|<function|invoke", re.IGNORECASE)
+_QWEN_TURN = re.compile(r"<\|im_start\|>assistant\n<think>\s*(?:</think>\s*)?\Z")
+
+
+def form_of(prompt: str, turn: Turn) -> str | None:
+    """The dialect whose calls the template shows. Calls that the conversation merely quotes do not count."""
+    for text in map(text_of, turn.body["messages"]):
+        if "tool_call>" in text:
+            prompt = prompt.replace(text.strip(), "")
+    shown = [
+        (found.start(), order, name) for order, name in enumerate(_FORMS) if (found := _FORMS[name].search(prompt))
+    ]
+    if shown:
+        return min(shown)[2]
+    return "qwen3-xml" if _QWEN_TURN.search(prompt) and not _ANY_FORM.search(prompt) else None
+
+
+def grammar_for(turn: Turn, dialect: str | None, start: Start) -> str | None:
+    """None if there is no grammar for this dialect or these tools."""
+    if dialect is None:
+        return None
+    tools = list(turn.functions.values())
+    try:
+        return gbnf(
+            tools, tool_choice=turn.tool_choice, dialect=dialect, start=start, parallel_tool_calls=turn.parallel
+        )
+    except GrammarError:
+        return None

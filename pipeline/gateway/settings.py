@@ -1,0 +1,41 @@
+"""What the operator chooses. The command line reads its defaults here, so this imports no HTTP library."""
+
+from typing import Literal
+from urllib.parse import urlsplit
+
+from attrs import field, frozen
+from attrs.validators import ge, gt, in_
+
+from stages.dialects import DIALECTS
+from stages.options import Start
+
+PROFILE_NAMES = ("auto", "vllm", "sglang", "llama.cpp", "generic")
+
+
+def base_url(url: str) -> str:
+    """The upstream's URL with no final slash. One that has no path gets `/v1`."""
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or not url.isprintable() or " " in url:
+        raise ValueError("the upstream is not an http or https URL: write it like http://127.0.0.1:8080/v1")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise ValueError("the upstream's URL must have no credentials, query or fragment: clients send their own key")
+    return f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/') or '/v1'}"
+
+
+@frozen(kw_only=True)
+class Settings:
+    upstream: str = field(converter=base_url)
+    profile: str = field(default="auto", validator=in_(PROFILE_NAMES))
+    dialect: str = field(default="auto", validator=in_(("auto", *DIALECTS)))
+    start: Literal["auto"] | Start = "auto"
+    arguments: Literal["whole", "live"] = "whole"
+    stranded: Literal["keep", "run"] = "keep"
+    reasoning_field: str = "reasoning"
+    max_body: int = field(default=32 * 2**20, validator=gt(0))  # bytes: room for a few images
+    keep_alive: float = field(default=10.0, validator=gt(0))  # well under the minute at which proxies give up
+    stall_timeout: float = field(default=300.0, validator=gt(0))  # a long prompt on a CPU is silent for minutes
+    drain_timeout: float = field(default=25.0, validator=ge(0))  # under the 30 s that Kubernetes allows

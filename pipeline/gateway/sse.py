@@ -1,0 +1,44 @@
+"""Cuts bytes into the data of server-sent events.
+
+httpx2's reader hides comments, which show that a busy upstream is alive, and costs a sixth of a whole relayed event.
+"""
+
+from pipeline.gateway.failure import upstream_fault
+
+
+class EventReader:
+    __slots__ = ("_after_cr", "_data", "_most", "_partial", "_size")
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._partial: list[bytes] = []  # of a line
+        self._data: list[bytes] = []  # the event's lines so far
+        self._size = 0
+        self._after_cr = False
+
+    def feed(self, part: bytes) -> list[bytes]:
+        """The data of each event that `part` completes."""
+        if self._after_cr:
+            part = part.removeprefix(b"\n")
+        self._after_cr = part.endswith(b"\r")
+        self._size += len(part)
+        events = []
+        for line in part.splitlines(keepends=True):  # bytes, unlike str, break only at CR and LF
+            if not line.endswith((b"\n", b"\r")):
+                self._partial.append(line)
+                break
+            if self._partial:
+                line, self._partial = b"".join([*self._partial, line]), []
+            if line.startswith(b"data:"):
+                self._data.append(line[5:])
+            elif line.isspace():
+                if self._data:
+                    events.append(b"".join(self._data).strip())
+                self._data, self._size = [], 0
+            elif line.startswith(b"error:"):  # as older builds of llama.cpp write it
+                self._data.append(b'{"error":%b}' % line[6:])
+            elif line.startswith(b"\xef\xbb\xbfdata:"):
+                self._data.append(line[8:])
+        if self._size > self._most:
+            raise upstream_fault("upstream_malformed", f"the upstream sent an event of over {self._most} bytes")
+        return events

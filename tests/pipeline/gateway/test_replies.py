@@ -1,0 +1,251 @@
+"""What clients get, from raw text and from what a server has parsed."""
+
+import json
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+
+from tests.pipeline.gateway.scripted import DONE, KINDS, USAGE, Server, call, chunk, gateway_to, pieces, says, usage
+
+PARIS = call(city="Paris", days=2)
+IN_PARIS = ("get_weather", {"city": "Paris", "days": 2})
+END = [chunk("stop"), usage(), DONE]
+
+
+def parsed(arguments, name=None, index=0, id=None, **more):
+    function = {"arguments": arguments} | ({"name": name} if name else {})
+    return chunk(tool_calls=[{"index": index, "function": function, **({"id": id} if id else {}), **more}])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("cutting", [{"size": 1}, {"size": 7, "pause": 0}, {"size": 999}])
+@pytest.mark.parametrize("arguments", ["whole", "live"])
+async def test_raw_text_is_split(kind, cutting, arguments, autojump_clock):
+    text = f"Say {call(city='X')}?\n</think>\n\nOne\u2028moment.\n\n{PARIS}\n{call('get_time')}"
+    async with gateway_to(Server(kind, says(text, **cutting)), arguments=arguments) as client:
+        calls = [IN_PARIS, ("get_time", {})]
+        assert await client.both() == (f"Say {call(city='X')}?", "One\u2028moment.", calls, "tool_calls")
+
+
+async def test_a_recording_of_llama_server_cut_at_every_byte(autojump_clock):
+    data = (Path(__file__).parent / "llama/forced_call.sse").read_bytes()
+    server = Server("llama.cpp", [data[at : at + 1] for at in range(len(data))])
+    async with gateway_to(server) as client:
+        reasoning, content, calls, finish = await client.both()
+    assert reasoning and (content, [name for name, _ in calls], finish) == ("", ["get_weather"], "tool_calls")
+
+
+@pytest.mark.parametrize("newline", [b"\n", b"\r\n", b"\r"])
+async def test_any_framing_of_events(newline, autojump_clock):
+    first = json.dumps(chunk(content="a\u2028\x85b"), ensure_ascii=False, indent=1).encode().replace(b"\n", b"\ndata:")
+    data = b"\xef\xbb\xbfdata:%b\n\n: ping\n\nid: 1\nevent: x\ndata: %b" % (first, json.dumps(chunk("stop")).encode())
+    data = data.replace(b"\n", newline)
+    for script in ([data], [data[at : at + 1] for at in range(len(data))]):
+        async with gateway_to(Server("generic", script)) as client:
+            assert await client.both() == ("", "a\u2028\x85b", [], "stop")
+
+
+async def test_lone_surrogates_pass_both_ways(autojump_clock):
+    server = Server("vllm", says("\ud83d</think>\udc00" + call(city="\ud800")))
+    async with gateway_to(server) as client:
+        reply = await client.both(messages=[{"role": "user", "content": "\udfff"}])
+    assert reply == ("\ud83d", "\udc00", [("get_weather", {"city": "\ud800"})], "tool_calls")
+    assert server.chats[0]["messages"][0]["content"] == "\udfff"
+
+
+async def test_a_call_cut_by_length_is_not_sent(autojump_clock):
+    async with gateway_to(Server("vllm", says(f"</think>{PARIS}{PARIS[:55]}", "length"))) as client:
+        assert await client.both() == ("", "", [IN_PARIS], "length")
+        assert (await client.chat()).json["choices"][0]["unbraid_notes"] == ["cut_off_call"]
+        assert (await client.messages()).json["stop_reason"] == "max_tokens"
+
+
+@pytest.mark.parametrize(("arguments", "early"), [("whole", False), ("live", True)])
+async def test_calls_are_live_only_by_the_flag(arguments, early, autojump_clock):
+    script = [*pieces("</think>" + PARIS[:62]), 5, *pieces(PARIS[62:]), *END]
+    async with gateway_to(Server("vllm", script), arguments=arguments) as client:
+        for ask in (client.chat, client.messages):
+            assert ((await ask(stream=True)).when(b"get_weather") < 5) == early
+
+
+async def test_keep_alives_flow_while_text_is_held(autojump_clock):
+    async with gateway_to(Server("vllm", says("</think>" + PARIS, pause=1)), keep_alive=4) as client:
+        for ask, ping in ((client.chat, b": keep-alive"), (client.messages, b"event: ping")):
+            answer = await ask(stream=True)
+            times = [0, *(time for time, _ in answer.writes)]
+            assert ping in answer.body
+            assert times[-1] > 30 and max(later - earlier for earlier, later in pairwise(times)) < 4.1
+
+
+@pytest.mark.parametrize(
+    ("text", "id"),
+    [
+        ('[TOOL_CALLS]get_weather[CALL_ID]k3Tq9ZxA1[ARGS]{"city": "Oslo"}', "k3Tq9ZxA1"),
+        (
+            "<|tool_calls_section_begin|><|tool_call_begin|>functions.get_weather:0<|tool_call_argument_begin|>"
+            '{"city": "Oslo"}<|tool_call_end|><|tool_calls_section_end|>',
+            "functions.get_weather:0",
+        ),
+    ],
+)
+async def test_ids_that_the_model_wrote_are_kept(text, id, autojump_clock):
+    async with gateway_to(Server("vllm", says(text), thinks=False)) as client:
+        assert (await client.chat()).json["choices"][0]["message"]["tool_calls"][0]["id"] == id
+        assert (await client.messages()).json["content"][0]["id"] == id
+
+
+ARGUMENTS = json.dumps(IN_PARIS[1])
+DRAFT = f"Maybe\n{PARIS}"
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ([*pieces("Hm.", field="reasoning"), *pieces("\n\nHi.")], ("Hm.", "Hi.", [])),
+        ([chunk(content="\n"), 1, chunk(reasoning="Hm.", reasoning_content="Hm.", content="Hi.")], ("Hm.", "Hi.", [])),
+        ([*pieces(DRAFT, field="reasoning_content")], ("Maybe", "", [IN_PARIS])),
+        ([*pieces(DRAFT, field="reasoning"), *pieces("No.")], (DRAFT, "No.", [])),
+        ([*pieces(DRAFT, field="reasoning"), *pieces("\n\n")], (DRAFT, "", [])),
+        ([*pieces(DRAFT, field="reasoning"), parsed("", "get_time", id="a")], (DRAFT, "", [("get_time", {})])),
+        ([chunk(reasoning="Hm."), *pieces(PARIS)], ("Hm.", "", [IN_PARIS])),
+        ([chunk(reasoning="Hm."), *pieces(PARIS), parsed(ARGUMENTS, "get_weather")], ("Hm.", "", [IN_PARIS])),
+        ([chunk(reasoning="A"), 1, chunk(content="B"), 1, chunk(reasoning="C"), chunk(content="D")], ("AC", "BD", [])),
+        (
+            [
+                parsed("", "get_weather", 3),
+                parsed("{", "get_time", 5),
+                parsed(ARGUMENTS, None, 3),
+                parsed("}", None, 5),
+            ],
+            ("", "", [IN_PARIS, ("get_time", {})]),
+        ),
+        ([parsed(ARGUMENTS, "get_weather", id=id) for id in "ab"], ("", "", [IN_PARIS, IN_PARIS])),
+        (
+            [parsed(IN_PARIS[1], "get_weather", None), parsed({}, "get_time", None)],
+            ("", "", [IN_PARIS, ("get_time", {})]),
+        ),
+        ([parsed(part, "get_weather", id="a") for part in (ARGUMENTS[:5], ARGUMENTS[5:])], ("", "", [IN_PARIS])),
+        ([parsed('{"city": "Par', "get_weather")], ("", "", [])),
+    ],
+)
+async def test_what_the_server_parsed(script, expected, autojump_clock):
+    async with gateway_to(Server("generic", [*script, *END])) as client:
+        assert await client.both() == (*expected, "tool_calls" if expected[2] else "stop")
+
+
+@pytest.mark.parametrize("arguments", ["", '{"city": "Par'])
+async def test_a_parsed_call_cut_by_length_is_not_sent(arguments, autojump_clock):
+    script = [parsed("", "get_time"), parsed(arguments, "get_weather", 1), chunk("length"), DONE]
+    async with gateway_to(Server("generic", script)) as client:
+        assert await client.both() == ("", "", [("get_time", {})], "length")
+
+
+async def test_stranded_calls_run_by_the_flag(autojump_clock):
+    for script in (says(f"{PARIS}\n</think>\n"), [chunk(reasoning=PARIS), chunk(content="\n"), *END]):
+        async with gateway_to(Server("vllm", script), stranded="run") as client:
+            assert await client.both() == ("", "", [IN_PARIS], "tool_calls")
+
+
+async def test_unknown_fields_logprobs_and_usage_pass_through(autojump_clock):
+    def token(text):
+        logprobs = {"content": [{"token": text, "logprob": -0.5}]}
+        return chunk(content=text, refusal="no", choice={"logprobs": logprobs}, top={"system_fingerprint": "fp"})
+
+    tokens = ["Hm", "</th", "ink>", "Hi"]
+    last = chunk("stop", choice={"stop_reason": 7})
+    script = [*map(token, tokens), parsed("{}", "get_time", signature="s"), last, usage(timings={"n": 1}), DONE]
+    server = Server("vllm", script)
+    async with gateway_to(server) as client:
+        whole = (await client.chat(logprobs=True, top_k=3)).json
+        events = (await client.chat(stream=True, stream_options={"include_usage": True})).events
+        unasked = (await client.chat(stream=True)).events
+    assert server.chats[0].items() >= {"logprobs": True, "top_k": 3}.items()
+    choice, choices = whole["choices"][0], [each for event in events for each in event["choices"]]
+    assert [each["token"] for each in choice["logprobs"]["content"]] == tokens
+    assert [each["logprobs"]["content"][0]["token"] for each in choices if "logprobs" in each] == tokens
+    assert choice["message"]["refusal"] == "".join(each["delta"].get("refusal", "") for each in choices) == "no" * 4
+    assert choice["message"]["tool_calls"][0]["signature"] == choices[-2]["delta"]["tool_calls"][0]["signature"] == "s"
+    assert choice["stop_reason"] == choices[-1]["stop_reason"] == 7
+    assert (whole["id"], whole["system_fingerprint"], whole["timings"]) == ("chatcmpl-1", "fp", {"n": 1})
+    assert whole["usage"] == events[-1]["usage"] == USAGE
+    assert all(event["choices"] and "usage" not in event for event in unasked) and unasked[-1]["timings"] == {"n": 1}
+    assert not any("prompt_text" in each for each in [whole, *events])
+
+
+async def test_llama_cpp_is_asked_for_a_whole_reply_to_get_logprobs_with_tools(autojump_clock):
+    logprobs = {"content": [{"token": "a", "logprob": -1}]}
+    message = {"role": "assistant", "content": f"<think>\nHm</think>{PARIS}"}
+    whole = {"choices": [{"message": message, "logprobs": logprobs, "finish_reason": "stop"}], "usage": USAGE}
+    async with gateway_to(Server("llama.cpp", whole)) as client:
+        assert await client.both(logprobs=True) == ("Hm", "", [IN_PARIS], "tool_calls")
+        assert (await client.chat(logprobs=True)).json["choices"][0]["logprobs"] == logprobs
+
+
+@pytest.mark.parametrize(("kind", "written"), [("vllm", 7), ("llama.cpp", 14)])
+async def test_several_choices(kind, written, autojump_clock):
+    texts = [f"A</think>{PARIS}", "B</think>Sunny".ljust(len(PARIS) + 9, ".")]
+    script = [chunk(content=text[at], index=index) for at in range(len(texts[0])) for index, text in enumerate(texts)]
+    script += [chunk("length", 1), usage(), 9, chunk("stop", 0), usage(), DONE]
+    async with gateway_to(Server(kind, script)) as client:
+        for answer in (await client.chat(n=2, stream=True), await client.chat(n=2)):
+            assert answer.summary(0) == ("A", "", [IN_PARIS], "tool_calls")
+            assert answer.summary(1) == ("B", texts[1][9:], [], "length")
+    assert answer.json["usage"]["completion_tokens"] == written
+
+
+async def test_another_finish_reason_is_a_cut_and_is_kept(autojump_clock):
+    async with gateway_to(Server("vllm", says(PARIS, "content_filter"))) as client:
+        assert await client.both() == (PARIS, "", [], "content_filter")
+        assert (await client.messages()).json["stop_reason"] == "refusal"
+
+
+@pytest.mark.parametrize("size", [1, 4, 999])
+@pytest.mark.parametrize(
+    ("text", "stop", "expected"),
+    [
+        (f"Paris?</think>Go.{PARIS}", ["Paris", "\n", ">"], ("Paris?", "Go.", [IN_PARIS], "tool_calls")),
+        (f"</think>One END two {PARIS}", "END", ("", "One ", [], "stop")),
+        (f"</think>EN{PARIS}D and EN", "END", ("", "END and EN", [IN_PARIS], "tool_calls")),
+        (f"</think>{PARIS}aaab", ["aab", ""], ("", "a", [IN_PARIS], "tool_calls")),
+        ("</think>abcd", ["abcd", "bc"], ("", "a", [], "stop")),
+    ],
+)
+async def test_stop_strings_apply_to_the_answer_alone(text, stop, expected, size, autojump_clock):
+    server = Server("vllm", says(text, size=size))
+    async with gateway_to(server) as client:
+        assert await client.both(stop=stop) == expected
+    assert "stop" not in server.chats[0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "running", "tokens"),
+    [
+        ("vllm", {"usage": USAGE}, 7),
+        ("llama.cpp", {"timings": {"prompt_n": 11, "predicted_n": 7}}, 7),
+        ("generic", {}, 0),
+    ],
+)
+async def test_a_stop_string_hangs_up_with_the_count_so_far(kind, running, tokens, autojump_clock):
+    server = Server(kind, [chunk(content="</think>a END", top=running), 60, *END])
+    async with gateway_to(server) as client:
+        answer = await client.messages(stop_sequences=["END"])
+    assert answer.json.items() >= {"stop_reason": "stop_sequence", "stop_sequence": "END"}.items()
+    assert answer.json["usage"]["output_tokens"] == tokens
+    assert answer.when(b"END") <= 1
+
+
+@pytest.mark.parametrize("arguments", ["whole", "live"])
+async def test_one_call_only(arguments, autojump_clock):
+    script = [*pieces(f"</think>{PARIS}{call('get_time')}"), parsed("{}", "get_time"), *END]
+    async with gateway_to(Server("vllm", script), arguments=arguments) as client:
+        assert await client.both(parallel_tool_calls=False) == ("", "", [IN_PARIS], "tool_calls")
+        answer = await client.messages(tool_choice={"type": "auto", "disable_parallel_tool_use": True})
+    assert [block["name"] for block in answer.json["content"]] == ["get_weather"]
+
+
+async def test_reasoning_can_be_renamed_or_hidden(autojump_clock):
+    async with gateway_to(Server("vllm", says("Hm</think>Hi")), reasoning_field="reasoning_content") as client:
+        message = (await client.chat()).json["choices"][0]["message"]
+        assert message == {"role": "assistant", "content": "Hi", "reasoning_content": "Hm"}
+        assert b"Hm" not in (await client.chat(include_reasoning=False, stream=True)).body
