@@ -78,7 +78,8 @@ class Parser:
         return False
 
     def _step(self, slot: int, items: Sequence[Any]) -> Step:
-        self._kind = None  # any stage that is fed may change what it skips
+        if not slot or self._leaving:  # a stage that is fed may change what it skips
+            self._kind = None
         events: list[Event] = []
         self._run(slot, items, events)
         if not self._reasoning_ended and _ENDED in events:

@@ -10,9 +10,10 @@ import click
 
 import pipeline
 from tests.benchmarks import paths, peers, workloads
+from tests.benchmarks.chart import draw
 from tests.benchmarks.timing import race, table
 
-MOST_DELTAS = 2_000_000  # in one run; past this, 256 copies of a workload take the peers minutes
+MOST_DELTAS = 1_600_000  # in one run; past this, 256 copies of a workload take the peers minutes
 
 
 def rivals(load, only=tuple(peers.PEERS)):
@@ -24,13 +25,11 @@ def contest(load, rounds, ours, theirs, units, only=tuple(peers.PEERS)):
     """A row: the cost of each, and how many times faster we are than the fastest peer that was right."""
     contenders = {"unbraid": ours(load)} | {name: theirs(load, peer) for name, peer in rivals(load, only).items()}
     times = race(contenders, rounds, load.expected)
-    if times["unbraid"] is None:
+    if isinstance(times["unbraid"], str):
         raise SystemExit(f"unbraid is wrong on {load.name}")
-    right = [seconds for name, seconds in times.items() if seconds and name != "unbraid"]
-    cells = [
-        "" if name not in times else "wrong" if times[name] is None else f"{times[name] * 1e6 / units:.2f}"
-        for name in ("unbraid", *only)
-    ]
+    right = [seconds for name, seconds in times.items() if isinstance(seconds, float) and name != "unbraid"]
+    cells = [times.get(name, "") for name in ("unbraid", *only)]
+    cells = [cell if isinstance(cell, str) else f"{cell * 1e6 / units:.{2 if units > 1 else 0}f}" for cell in cells]
     return [*cells, f"{min(right) / times['unbraid']:.2f}x" if right else ""]
 
 
@@ -49,7 +48,7 @@ PATHS = {
         paths.batch,
         paths.peer_batch,
         paths.STREAMS,
-        ("sglang", "transformers"),
+        ("sglang-qwen4", "transformers"),
     ),
     "streams": (
         "`pipe.stream()`, 256 streams, deltas together, µs a delta",
@@ -83,8 +82,9 @@ def opening(rounds):
 @click.option("--path", "wanted", multiple=True, type=click.Choice([*PATHS, "open"]), help="Default: all.")
 @click.option("--workload", "names", multiple=True, type=click.Choice(workloads.NAMES), help="Default: all.")
 @click.option("--seed", default=2027, show_default=True)
-@click.option("--rounds", default=5, show_default=True)
-def main(wanted, names, seed, rounds):
+@click.option("--rounds", default=9, show_default=True)
+@click.option("--chart", metavar="FILE", help="Draw the inline table in this SVG or PNG file.")
+def main(wanted, names, seed, rounds, chart):
     packages = ", ".join(f"{name} {version(name)}" for name in ("vllm", "sglang", "transformers", "trio"))
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores, seed {seed}; {packages}")
     make = functools.cache(lambda *key: workloads.make(*key, seed=seed))
@@ -98,12 +98,15 @@ def main(wanted, names, seed, rounds):
         rows = (
             [
                 f"{name}, {'XML' if dialect == 'xml' else 'JSON'}" + (f", {size}" if streams else ""),
-                *contest(load, 0 if streams > 1 else rounds, ours, theirs, streams * len(load.deltas) or 1, only),
+                *contest(load, rounds, ours, theirs, streams * len(load.deltas) or 1, only),
             ]
             for (name, dialect, size), load in loads.items()
             if streams * len(load.deltas) <= MOST_DELTAS
         )
-        table(title, ["Workload", "unbraid", *only, "Lead"], rows)
+        header = ["Workload", "unbraid", *only, "Lead"]
+        rows = table(title, header, rows)
+        if chart and path == "inline":
+            draw(title, header, rows, chart)
     if not wanted or "open" in wanted:
         table("Opening a parser, µs", ["Tools", "unbraid", *peers.PEERS, "Lead"], opening(rounds))
 

@@ -1,33 +1,56 @@
 """Contenders take turns, and each is given the least CPU time of its rounds."""
 
 import gc
+import signal
 import time
 
+PATIENCE = 40  # a contender is stopped at this many times the first one's time, or at 3 seconds if that is later
 
-def race(contenders, rounds, expected=None, least=0.02):
-    """Seconds for one run of each contender. One whose result is not `expected` is not timed, and gets None."""
-    times, repeats = {}, {}
+
+class _TooSlow(BaseException):
+    pass
+
+
+def _stop(signal_number, frame):
+    raise _TooSlow
+
+
+def race(contenders, rounds, expected=None, least=0.02, most=4.0):
+    """Seconds for one run of each contender, or "wrong" if its result is not `expected`, or "slow" if it was stopped.
+
+    A turn repeats a short run for `least` seconds. A contender has no more turns once it has had `most` seconds.
+    """
+    times, spent = {}, {}
+    signal.signal(signal.SIGALRM, _stop)
     for name, run in contenders.items():
-        read = run()
-        times[name] = None
-        if expected is None or not expected.differences(read()):
-            times[name] = _seconds(run, 1)
-            repeats[name] = max(1, int(least / max(times[name], 1e-6)))
+        if spent and expected is not None:
+            signal.setitimer(signal.ITIMER_REAL, max(3, PATIENCE * next(iter(spent.values()))))
+        try:
+            seconds, read = _time(run, 1)
+        except* _TooSlow:
+            seconds = read = None
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        if seconds is None or (expected is not None and expected.differences(read())):
+            times[name] = "slow" if seconds is None else "wrong"
+        else:
+            times[name] = spent[name] = seconds
     for _ in range(rounds):
-        for name, count in repeats.items():
-            times[name] = min(times[name], _seconds(contenders[name], count))
+        for name in (name for name in spent if spent[name] < most):
+            count = max(1, int(least / max(times[name], 1e-6)))
+            seconds, _ = _time(contenders[name], count)
+            times[name], spent[name] = min(times[name], seconds), spent[name] + seconds * count
     return times
 
 
-def _seconds(run, count):
+def _time(run, count):
     gc.collect()
     start = time.process_time()
     for _ in range(count):
-        run()
-    return (time.process_time() - start) / count
+        result = run()
+    return (time.process_time() - start) / count, result
 
 
 def table(title, header, rows):
+    """Print rows as Markdown while they are measured, and return them."""
     print(f"\n### {title}\n\n| {' | '.join(header)} |\n|---|{'---:|' * (len(header) - 1)}", flush=True)
-    for row in rows:
-        print(f"| {' | '.join(row)} |", flush=True)
+    return [print(f"| {' | '.join(row)} |", flush=True) or row for row in rows]
