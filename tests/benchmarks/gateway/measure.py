@@ -1,0 +1,182 @@
+"""The gateway's CPU beside a bare relay's and LiteLLM's, and its memory under hang-ups. Reads /proc, so Linux only."""
+
+import itertools
+import json
+import os
+import resource
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+import click
+import trio
+from attrs import define
+
+from tests.benchmarks.gateway import encoders
+from tests.benchmarks.gateway.load import Turn, Upstream, ask
+from tests.benchmarks.timing import table
+
+_NUMBERS = itertools.count(1)
+_LITELLM_FILES = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
+
+
+@define
+class Proxy:
+    name: str
+    port: int
+    process: subprocess.Popen
+
+    def cpu(self):
+        threads = Path(f"/proc/{self.process.pid}/task").glob("*/schedstat")
+        return sum(int(each.read_text().split()[0]) for each in threads) / 1e9
+
+    def megabytes(self):
+        return int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
+
+    def files(self):
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+
+    async def settled(self):
+        """Its CPU time, once it has caught up."""
+        before = -1
+        while (now := self.cpu()) - before > 0.003:
+            before = now
+            await trio.sleep(0.1)
+        return now
+
+    async def ready(self):
+        while self.process.poll() is None:
+            try:
+                return await (await trio.open_tcp_stream("127.0.0.1", self.port)).aclose()
+            except OSError:
+                await trio.sleep(0.2)
+        raise click.ClickException(f"{self.name} did not start")
+
+
+@define
+class Wave:
+    event: float  # CPU seconds for each
+    request: float  # and all the rest, for each stream
+    wrong: int
+    cancelled: int  # upstream requests that were closed before their end
+    peak: float
+
+
+async def wave(proxy, upstream, streams, length, rate, groups=1, leaving=0):
+    """Open all streams, then give each `rate` events a second, in `groups` turns. Each event is a write of its own."""
+    turns = [Turn(next(_NUMBERS), length, at < leaving) for at in range(streams)]
+    events, replies, opened = [turn.events() for turn in turns], {}, proxy.cpu()
+    with trio.fail_after(120):
+        async with trio.open_nursery() as clients:
+            for turn in turns:
+                clients.start_soon(ask, proxy.port, turn, replies)
+            while not all(turn.number in upstream.streams for turn in turns):
+                await trio.sleep(0.05)
+            first, began = await proxy.settled(), trio.current_time()
+            for tick in range(len(events[0]) * groups):
+                await trio.sleep_until(began + tick / rate / groups)
+                step, group = divmod(tick, groups)
+                for turn, own in zip(turns[group::groups], events[group::groups], strict=True):
+                    await upstream.write(turn.number, own[step])
+            flowing, peak = await proxy.settled() - first, proxy.megabytes()
+            cancelled = sum(turn.number in upstream.hung_up for turn in turns)
+            for turn in turns:
+                await upstream.finish(turn)
+    rest = await proxy.settled() - opened - flowing
+    wrong = sum(not turn.is_right(replies[turn.number], proxy.name == "unbraid") for turn in turns if not turn.leaves)
+    return Wave(flowing / sum(map(len, events)), rest / streams, wrong, cancelled, peak)
+
+
+async def compare(proxies, upstream, rounds):
+    patterns = {"in engine steps": 1, "spread out": 50}
+    waves = {(proxy.name, pattern): [] for proxy in proxies for pattern in patterns}
+    for proxy in proxies:
+        await proxy.ready()
+        await wave(proxy, upstream, 20, 20, 200)
+    for _, (pattern, groups), proxy in itertools.product(range(rounds), patterns.items(), proxies):
+        waves[proxy.name, pattern].append(await wave(proxy, upstream, 200, 100, 20, groups))
+    for pattern in patterns:
+        costs = {proxy.name: [each.event * 1e6 for each in waves[proxy.name, pattern]] for proxy in proxies}
+        rows = [
+            [
+                name,
+                f"{statistics.median(own):.0f} ({min(own):.0f} to {max(own):.0f})",
+                f"{statistics.median(costs['unbraid']) / statistics.median(own):.2f}",
+                f"{statistics.median(each.request for each in waves[name, pattern]) * 1e3:.1f}",
+                f"{max(each.peak for each in waves[name, pattern]):.0f}",
+                str(sum(each.wrong for each in waves[name, pattern])),
+            ]
+            for name, own in costs.items()
+        ]
+        header = ["", "CPU µs an event", "unbraid / this", "CPU ms a request", "RSS MB", "wrong"]
+        table(f"200 streams at 20 events a second, arriving {pattern}: median of {rounds} rounds", header, rows)
+
+
+async def hang_ups(proxy, upstream, waves):
+    await proxy.ready()
+    await wave(proxy, upstream, 20, 20, 200)
+    rows = [["before", "", "", "", f"{proxy.megabytes():.0f}", str(proxy.files())]]
+    for number in range(1, waves + 1):
+        result = await wave(proxy, upstream, 1000, 10, 8, leaving=100)
+        await trio.sleep(3)
+        figures = (result.wrong, result.cancelled, result.peak, proxy.megabytes(), proxy.files())
+        rows.append([f"wave {number}", *(f"{each:.0f}" for each in figures)])
+    header = ["", "wrong of 900", "upstreams cancelled", "RSS MB, all open", "RSS MB after", "open files after"]
+    table("1,000 streams, of which 100 clients hang up", header, rows)
+
+
+def start(stack, name, command, **how):
+    """`command` is given a free port as its last argument."""
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    process = stack.enter_context(subprocess.Popen([*command, str(port)], stdout=subprocess.DEVNULL, **how))
+    stack.callback(process.kill)
+    return Proxy(name, port, process)
+
+
+def start_litellm(stack, program, url):
+    """It is told to use its bundled files, and anything that it still fetches goes to the upstream, which refuses."""
+    config = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "config.yaml"
+    model = {"model_name": "m", "litellm_params": {"model": "openai/m", "api_base": url, "api_key": "none"}}
+    config.write_text(json.dumps({"model_list": [model], "general_settings": {"master_key": "sk-bench"}}))
+    env = {f"LITELLM_LOCAL_{name}": "True" for name in _LITELLM_FILES} | {"NO_PROXY": "127.0.0.1"}
+    env |= dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), url.removesuffix("/v1")) | {"LITELLM_MODE": "PRODUCTION"}
+    command = [program, "--config", config, "--telemetry", "False", "--host", "127.0.0.1", "--port"]
+    return start(stack, "LiteLLM", command, env=env, stderr=subprocess.DEVNULL)
+
+
+async def measure(litellm, rounds, waves):
+    upstream = Upstream()
+    async with trio.open_nursery() as nursery:
+        [listener] = await nursery.start(partial(trio.serve_tcp, upstream.handle, 0, host="127.0.0.1"))
+        url = f"http://127.0.0.1:{listener.socket.getsockname()[1]}/v1"
+        gateway = [Path(sys.executable).with_name("unbraid"), "serve", "--upstream", url, "--port"]
+        if rounds:
+            with ExitStack() as stack:
+                relay = start(stack, "bare relay", [sys.executable, "-m", "tests.benchmarks.gateway.relay", url])
+                others = [start_litellm(stack, litellm, url)] if litellm else []
+                await compare([start(stack, "unbraid", gateway), relay, *others], upstream, rounds)
+        if waves:
+            with ExitStack() as stack:
+                await hang_ups(start(stack, "unbraid", gateway), upstream, waves)
+        nursery.cancel_scope.cancel()
+
+
+@click.command(help=__doc__)
+@click.option("--litellm", metavar="PROGRAM", help="Its command. Without this it is left out.")
+@click.option("--rounds", default=3, show_default=True, help="Of the comparison.")
+@click.option("--waves", default=4, show_default=True, help="Of 1,000 streams.")
+def main(litellm, rounds, waves):
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    table("Encoders", ["", "CPU µs a step"], [[name, f"{each:.2f}"] for name, each in encoders.microseconds().items()])
+    trio.run(measure, litellm, rounds, waves)
+
+
+if __name__ == "__main__":
+    main()
