@@ -52,6 +52,9 @@ class Gateway:
             "/metrics": ("GET", self._report),
         }
 
+    def open_replies(self) -> int:
+        return len(self._endings)
+
     def interrupt(self) -> None:
         """End every open reply with an error, because the process is about to stop."""
         for end in list(self._endings):

@@ -13,21 +13,26 @@ _FORMS = {
     "seed-oss": re.compile(r"<seed:tool_call>\s*<function="),
     "hermes": re.compile(r"""<tool_call>\s*\{\s*["'](?:name|arguments)["']"""),
 }
-_ANY_FORM = re.compile(r"tool_?call|<function|invoke", re.IGNORECASE)
+_ANY_FORM = re.compile(r"[<\[][^\s<>\[\]]{0,12}(?:tool.?call|function|invoke)", re.IGNORECASE)
+_QWEN_NAME = re.compile("qwen", re.IGNORECASE)  # at the start: a model distilled into one may write calls otherwise
 _QWEN_TURN = re.compile(r"<\|im_start\|>assistant\n<think>\s*(?:</think>\s*)?\Z")
 
 
 def form_of(prompt: str, turn: Turn) -> str | None:
-    """The dialect whose calls the template shows. Calls that the conversation merely quotes do not count."""
+    """The dialect whose calls the template shows. Calls that the conversation merely quotes do not count.
+
+    Where it shows none, or the prompt is "" because the server keeps it to itself, only a Qwen is given a form.
+    """
     for text in map(text_of, turn.body["messages"]):
-        if "tool_call>" in text:
+        if _ANY_FORM.search(text):
             prompt = prompt.replace(text.strip(), "")
     shown = [
         (found.start(), order, name) for order, name in enumerate(_FORMS) if (found := _FORMS[name].search(prompt))
     ]
     if shown:
         return min(shown)[2]
-    return "qwen3-xml" if _QWEN_TURN.search(prompt) and not _ANY_FORM.search(prompt) else None
+    by_name = _QWEN_NAME.match(turn.model.rpartition("/")[2]) and (not prompt or "<|im_start|>" in prompt)
+    return "qwen3-xml" if (by_name or _QWEN_TURN.search(prompt)) and not _ANY_FORM.search(prompt) else None
 
 
 def grammar_for(turn: Turn, dialect: str | None, start: Start) -> str | None:

@@ -13,6 +13,7 @@ import trio
 from hypercorn.config import Config
 from hypercorn.trio import serve
 
+from pipeline.gateway import memory
 from pipeline.gateway.app import Gateway, open_gateway
 from pipeline.gateway.metrics import SHARED_FOLDER
 from pipeline.gateway.settings import Settings
@@ -93,6 +94,7 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
                 stopping.set()
 
             nursery.start_soon(on_signal)
+            nursery.start_soon(memory.tend, gateway.open_replies)
             nursery.start_soon(_drain, gateway, stopping, settings.drain_timeout)
             if (parent := multiprocessing.parent_process()) is not None:
                 nursery.start_soon(_on_orphaned, parent.sentinel, stopping)
@@ -108,7 +110,7 @@ async def _on_orphaned(parent: int, stopping: trio.Event) -> None:
 async def _drain(gateway: Gateway, stopping: trio.Event, seconds: float) -> None:
     await stopping.wait()
     # hypercorn cannot cancel a write to a client that has stopped reading.
-    last_resort = threading.Timer(seconds + 2 * _LAST_WORDS, os._exit, [0])
+    last_resort = threading.Timer(min(seconds + 2 * _LAST_WORDS, threading.TIMEOUT_MAX), os._exit, [0])
     last_resort.daemon = True
     last_resort.start()
     await trio.sleep(seconds)

@@ -31,9 +31,9 @@ class Settings:
     upstream: str = field(converter=base_url)
     profile: str = field(default="auto", validator=in_(PROFILE_NAMES))
     dialect: str = field(default="auto", validator=in_(("auto", *DIALECTS)))
-    start: Literal["auto"] | Start = "auto"
-    arguments: Literal["whole", "live"] = "whole"
-    stranded: Literal["keep", "run"] = "keep"
+    start: Literal["auto"] | Start = field(default="auto", validator=in_(("auto", "reasoning", "content", "unknown")))
+    arguments: Literal["whole", "live"] = field(default="whole", validator=in_(("whole", "live")))
+    stranded: Literal["keep", "run"] = field(default="keep", validator=in_(("keep", "run")))
     reasoning_field: str = "reasoning"
     max_body: int = field(default=32 * 2**20, validator=gt(0))  # bytes: room for a few images
     keep_alive: float = field(default=10.0, validator=gt(0))  # well under the minute at which proxies give up

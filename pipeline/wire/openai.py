@@ -31,6 +31,7 @@ class ChatEncoder:
         self._identity = _identity(model)
         self._reasoning_field = reasoning_field
         self._begun: set[int] = set()
+        self._finished: set[int] = set()
         self.set_fields(fields or {})
 
     def set_fields(self, fields: Json) -> None:
@@ -53,6 +54,7 @@ class ChatEncoder:
                 delta["tool_calls"] = [{"index": event.index, **_call(event, extra)}]
             elif type(event) is Finished:
                 reason = event.reason
+                self._finished.add(index)
             else:
                 idle = _KEEP_ALIVE if type(event) is Heartbeat else idle
                 continue
@@ -70,7 +72,12 @@ class ChatEncoder:
         return _KEEP_ALIVE
 
     def end(self, usage: Json | None = None) -> bytes:
-        """What follows the last choice's finish. Pass `usage` only if the client asked for it."""
+        """What follows the last choice's finish. Pass `usage` only if the client asked for it.
+
+        It is an error if the steps of any choice did not finish.
+        """
+        if not self._finished or self._begun != self._finished:
+            return self.error("the output stopped before it was finished")
         counts = b"" if usage is None else b'%b],"usage":%b}\n\n' % (self._head, dumps(usage))
         return counts + b"data: [DONE]\n\n"
 

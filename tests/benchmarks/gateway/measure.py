@@ -123,7 +123,7 @@ async def hang_ups(proxy, upstream, waves):
     rows = [["before", "", "", "", f"{proxy.megabytes():.0f}", str(proxy.files())]]
     for number in range(1, waves + 1):
         result = await wave(proxy, upstream, 1000, 10, 8, leaving=100)
-        await trio.sleep(3)
+        await trio.sleep(4)
         figures = (result.wrong, result.cancelled, result.peak, proxy.megabytes(), proxy.files())
         rows.append([f"wave {number}", *(f"{each:.0f}" for each in figures)])
     header = ["", "wrong of 900", "upstreams cancelled", "RSS MB, all open", "RSS MB after", "open files after"]

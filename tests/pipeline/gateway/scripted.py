@@ -63,7 +63,7 @@ class Refusal:
 
 @define
 class Server:
-    """A script is a `Refusal`, a whole reply as a dict, or a list of chunks, bytes, seconds to wait and exceptions."""
+    """A script is a `Refusal`, a whole reply as a dict, or a list of chunks, bytes, waits and exceptions."""
 
     kind: str = "vllm"
     script: object = None  # or a function from the request's body to one
@@ -131,6 +131,8 @@ class Server:
                     raise item
                 if isinstance(item, (int, float)):
                     await trio.sleep(item)
+                elif isinstance(item, trio.Event):
+                    await item.wait()
                 else:
                     self.sent += 1
                     yield item if isinstance(item, bytes) else b"data: %b\n\n" % json.dumps(item).encode()

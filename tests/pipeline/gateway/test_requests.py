@@ -189,6 +189,24 @@ async def test_the_grammar_is_for_the_form_that_the_template_shows(form, said, s
         assert marker in body["grammar"] and ("<function=" in body["grammar"]) == (marker == "<function=")
 
 
+@pytest.mark.parametrize(
+    ("server", "model", "sent"),
+    [
+        ({"form": ""}, "m", True),
+        ({"form": "", "thinks": False}, "m", False),
+        ({"form": "", "thinks": False}, "Qwen/Qwen3.5-9B", True),
+        ({"form": "<minimax:tool_call>"}, "qwen", False),
+        ({"renders": False}, "qwen3.5", True),
+        ({"renders": False}, "DeepSeek-R1-Distill-Qwen-7B", False),
+    ],
+)
+async def test_where_no_form_is_shown_only_a_qwen_gets_a_grammar(server, model, sent, autojump_clock):
+    server = Server("llama.cpp", says("Hi"), **server)
+    async with gateway_to(server) as client:
+        await client.chat(tool_choice=NAMED, model=model, messages=user("Please invoke a function with a tool_call"))
+    assert ("grammar" in server.chats[0]) == sent
+
+
 async def test_a_server_that_refuses_to_force_is_asked_plainly(autojump_clock):
     server = Server("vllm", says("[TOOL_CALLS]get_time[ARGS]{}"), form="[TOOL_CALLS]", thinks=False)
     async with gateway_to(server) as client:

@@ -1,0 +1,129 @@
+"""A real llama-server with SmolLM2-135M, behind a real `unbraid serve`. `llama/run` installs both and runs these."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import anthropic
+import httpx2
+import jsonschema
+import openai
+import pytest
+import trio
+
+from tests.pipeline.gateway.loopback import UNBRAID, unbraid_serve, unused_port
+
+pytestmark = pytest.mark.llama
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"city": {"enum": ["Paris", "Oslo"]}, "days": {"type": "integer"}, "metric": {"type": "boolean"}},
+    "required": ["city", "metric"],
+    "additionalProperties": False,
+}
+TOOL = {"type": "function", "function": {"name": "get_weather", "parameters": SCHEMA}}
+QUESTION = {"role": "user", "content": "What is the weather in Paris?"}
+DIRECT = {"chat_template_kwargs": {"enable_thinking": False}, "temperature": 0}
+
+
+@pytest.fixture(scope="module")
+def upstream():
+    home, port = Path(os.environ["UNBRAID_LLAMA"]), unused_port()
+    flags = f"--host 127.0.0.1 --port {port} -c 4096 -np 2 -t 1 --chat-template-file".split()
+    command = [home / "llama/bin/llama-server", "-m", home / "smol/q8.gguf", *flags]
+    template = Path(__file__).parent / "llama/xml.jinja"
+    with subprocess.Popen([*command, template], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            trio.run(until_healthy, f"http://127.0.0.1:{port}/health")
+            yield f"http://127.0.0.1:{port}/v1"
+        finally:
+            process.kill()
+
+
+async def until_healthy(url):
+    with trio.fail_after(60):
+        async with httpx2.AsyncClient(trust_env=False) as client:
+            while True:
+                try:
+                    return (await client.get(url)).raise_for_status()
+                except httpx2.HTTPError:
+                    await trio.sleep(0.1)
+
+
+@pytest.fixture
+async def url(upstream):
+    async with unbraid_serve(upstream) as (_, url):
+        yield url
+
+
+@pytest.fixture
+async def chat(url):
+    async with openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0) as client:
+        yield client.chat.completions
+
+
+@pytest.mark.parametrize("choice", ["required", {"type": "function", "function": {"name": "get_weather"}}])
+async def test_a_forced_call_with_the_openai_sdk(chat, choice):
+    request = {"model": "smol", "tools": [TOOL], "max_tokens": 200, "extra_body": DIRECT}
+    forced = {**request, "messages": [QUESTION], "tool_choice": choice, "parallel_tool_calls": False}
+    async with chat.stream(**forced) as events:
+        streamed = (await events.get_final_completion()).choices[0]
+    whole = (await chat.create(**forced)).choices[0]
+    for reply in (streamed, whole):
+        [call] = reply.message.tool_calls
+        assert (reply.finish_reason, call.function.name) == ("tool_calls", "get_weather")
+        jsonschema.validate(json.loads(call.function.arguments), SCHEMA)
+    result = {"role": "tool", "tool_call_id": call.id, "content": "It is sunny."}
+    second = await chat.create(**request | {"max_tokens": 12}, messages=[QUESTION, whole.message, result])
+    assert second.choices[0].message.content
+
+
+async def test_a_forced_call_with_the_anthropic_sdk(url):
+    request = {
+        "model": "smol",
+        "max_tokens": 200,
+        "messages": [QUESTION],
+        "tools": [{"name": "get_weather", "input_schema": SCHEMA}],
+        "tool_choice": {"type": "tool", "name": "get_weather", "disable_parallel_tool_use": True},
+        "thinking": {"type": "disabled"},
+        "extra_body": {"temperature": 0},
+    }
+    async with anthropic.AsyncAnthropic(base_url=url, api_key="none", max_retries=0) as client:
+        async with client.messages.stream(**request) as events:
+            replies = [await events.get_final_message()]
+        replies.append(await client.messages.create(**request))
+    for reply in replies:
+        [block] = reply.content
+        assert (reply.stop_reason, block.name) == ("tool_use", "get_weather") and reply.usage.output_tokens > 0
+        jsonschema.validate(block.input, SCHEMA)
+
+
+async def test_an_open_think_block_is_reasoning(chat):
+    reply = await chat.create(model="smol", messages=[QUESTION], max_tokens=5, temperature=0)
+    assert reply.choices[0].message.reasoning and not reply.choices[0].message.content
+
+
+async def test_choices_logprobs_and_stop_strings(chat):
+    request = {"model": "smol", "messages": [QUESTION], "tools": [TOOL], "max_tokens": 6, "extra_body": DIRECT}
+    plain, two = await chat.create(**request), await chat.create(**request, n=2)
+    assert [choice.index for choice in two.choices] == [0, 1]
+    assert (two.usage.prompt_tokens, two.usage.completion_tokens) == (plain.usage.prompt_tokens, 12)
+    scored = (await chat.create(**request, logprobs=True)).choices[0]
+    assert "".join(each.token for each in scored.logprobs.content).strip() == scored.message.content.strip()
+    stopped = await chat.create(**request, stop=" ")
+    assert stopped.choices[0].message.content == plain.choices[0].message.content.split()[0]
+    assert stopped.usage.prompt_tokens == plain.usage.prompt_tokens
+
+
+async def test_the_servers_error_is_kept(chat):
+    with pytest.raises(openai.BadRequestError, match="context size"):
+        await chat.create(model="smol", messages=[{"role": "user", "content": "word " * 5000}], stream=True)
+
+
+def test_the_doctor(upstream):
+    result = subprocess.run([*UNBRAID, "doctor", "--upstream", upstream], capture_output=True, text=True)
+    print(result.stdout)
+    assert result.returncode == 0, result.stderr
+    for line in ("server:  llama.cpp", "tools:   reach", "start:   inside reasoning", "grammar: obeyed"):
+        assert line in result.stdout

@@ -1,0 +1,126 @@
+"""`unbraid serve`, as a process."""
+
+import os
+import socket
+import subprocess
+import sys
+
+import httpx2
+import pytest
+import trio
+from click.testing import CliRunner
+
+from pipeline.cli import main
+from tests.pipeline.gateway.loopback import gateway_before, serving, unbraid_serve
+from tests.pipeline.gateway.scripted import WEATHER, Server, call, chunk, says
+
+REQUEST = {"model": "m", "messages": [{"role": "user", "content": "secret"}], "tools": [WEATHER], "stream": True}
+
+
+def client_of(url):
+    headers = {"authorization": "Bearer secret", "connection": "close"}
+    return httpx2.AsyncClient(base_url=url, headers=headers, timeout=None, trust_env=False)
+
+
+async def until_refused(url):
+    while True:
+        try:
+            await (await trio.open_tcp_stream("127.0.0.1", httpx2.URL(url).port)).aclose()
+        except OSError:
+            return
+
+
+@pytest.mark.parametrize("workers", ["1", "2"])
+async def test_sigterm_drains_open_streams(workers):
+    go_on = trio.Event()
+    server = Server("vllm", says("Hi", pause=0))
+    async with serving(server) as upstream, serving(bystander := Server("generic")) as proxy:
+        env = os.environ | {"HTTP_PROXY": proxy, "ALL_PROXY": proxy, "NO_PROXY": "", "no_proxy": ""}
+        async with unbraid_serve(upstream, "--workers", workers, env=env) as (process, url), client_of(url) as client:
+            for _ in range(12):
+                await client.post("/v1/chat/completions", json=REQUEST)
+            metrics = (await client.get("/metrics")).text
+            server.script = [chunk(content="secret"), go_on, *says(f"</think>{call(city='Oslo')}", pause=0)]
+            async with client.stream("POST", "/v1/chat/completions", json=REQUEST) as response:
+                process.terminate()
+                await until_refused(url)
+                go_on.set()
+                body = await response.aread()
+            assert await process.wait() == 0
+            assert await process.stdout.receive_some() == b""
+    assert b"Oslo" in body and body.endswith(b"data: [DONE]\n\n")
+    assert 'unbraid_requests_total{route="/v1/chat/completions",status="200"} 12.0' in metrics
+    assert not bystander.requests
+
+
+async def test_a_stream_that_outlasts_the_drain_ends_in_an_error():
+    async with (
+        serving(Server("vllm", [chunk(content=call(city="Oslo")), trio.Event()])) as upstream,
+        unbraid_serve(upstream, "--drain-timeout", "0") as (process, url),
+        client_of(url) as client,
+        client.stream("POST", "/v1/chat/completions", json=REQUEST) as response,
+    ):
+        process.terminate()
+        body = await response.aread()
+        assert await process.wait() == 0
+    assert b"shutting_down" in body and b'"tool_calls"' not in body and b"[DONE]" not in body
+
+
+async def test_a_client_that_closes_its_socket_closes_the_upstreams():
+    class Noticing(Server):
+        async def __call__(self, scope, receive, send):
+            await super().__call__(scope, receive, send)
+            if scope.get("path") == "/v1/chat/completions":
+                closed.set()
+
+    closed, server = trio.Event(), Noticing("vllm", [chunk(content="Hm"), trio.Event()])
+    async with gateway_before(server) as url, client_of(url) as client:
+        async with client.stream("POST", "/v1/chat/completions", json=REQUEST):
+            assert server.open_streams == 1
+        await closed.wait()
+        assert server.open_streams == 0
+
+
+@pytest.mark.parametrize("declared", [True, False])
+async def test_a_client_that_is_still_sending_reads_its_413(declared):
+    async def parts():
+        for _ in range(64):
+            yield b" " * 2**16
+
+    async with gateway_before(Server(), max_body=1000) as url, client_of(url) as client:
+        response = await client.post("/v1/chat/completions", content=b" " * 2**22 if declared else parts())
+    assert response.status_code == 413
+
+
+@pytest.mark.parametrize(
+    ("url", "problem"),
+    [
+        ("localhost:8080", "not an http"),
+        ("http://127.0.0.1:x", "not an http"),
+        ("http://u:pw@127.0.0.1", "credentials"),
+    ],
+)
+def test_a_bad_upstream_is_refused(url, problem):
+    result = CliRunner().invoke(main, ["serve", "--upstream", url])
+    assert result.exit_code == 1 and problem in result.output and "pw" not in result.output
+
+
+def test_a_port_that_is_taken():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = str(taken.getsockname()[1])
+        result = CliRunner().invoke(main, ["serve", "--upstream", f"http://127.0.0.1:{port}", "--port", port])
+    assert result.exit_code == 1 and f"cannot listen on 127.0.0.1 port {port}" in result.output
+
+
+def test_without_the_extra_the_commands_say_how_to_install_it():
+    program = """
+import sys
+sys.modules.update(dict.fromkeys(["httpx2", "hypercorn", "prometheus_client"]))
+from click.testing import CliRunner
+from pipeline import wire
+from pipeline.cli import main
+for arguments in (["--help"], ["serve", "--upstream=http://127.0.0.1"], ["doctor", "--upstream=http://127.0.0.1"]):
+    print(CliRunner().invoke(main, arguments, catch_exceptions=False).output)
+"""
+    said = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+    assert "doctor" in said and said.count("pip install 'unbraid[serve]'") == 2
