@@ -7,20 +7,21 @@ import click
 
 from stages.dialects import DIALECTS, Dialect, Form
 
-_COLUMNS = ("Dialect", "Models", "Reasoning", "Calls start with", "Special tokens to keep")
+_COLUMNS = ("Dialect", "Models", "Reasoning", "Call markers", "Special tokens to keep")
 
 
 def _starts(form: Form) -> Iterator[str]:
-    opening = (form.opener[0] if form.opener else "") + "[" * form.brackets
-    if form.where == "anywhere":
-        yield opening + re.sub(r"\{(name|id)\}", lambda field: field[1].upper(), form.calls[0].head or '{"name"')
+    """A form's wrapper, in its two commonest spellings, and the head of its first kind of call."""
+    yield from form.opener[:2]
+    head = re.sub(r"\{(\w+)\}", lambda field: field[1].upper().replace("_", "N"), form.calls[0].head or '{"name":')
+    yield "[" * form.brackets + head
 
 
 def _markers(dialect: Dialect) -> list[list[str]]:
-    calls = [start for form in dialect.forms for start in _starts(form)]
+    calls = [start for form in dialect.forms if form.where == "anywhere" for start in _starts(form)]
     if headers := dialect.headers:
         calls.append(f"{headers.recipient}{headers.namespace}NAME")
-    return [[think.opener for think in dialect.think], calls, list(dialect.special)]
+    return [[think.opener for think in dialect.think], list(dict.fromkeys(calls)), list(dialect.special)]
 
 
 def markdown() -> str:

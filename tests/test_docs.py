@@ -1,0 +1,74 @@
+"""Runs the manual's code, and checks its links and generated parts."""
+
+import json
+import re
+import runpy
+from pathlib import Path
+from typing import get_args
+
+import pytest
+from fastapi.testclient import TestClient
+
+import pipeline
+import stages
+from docs.examples.fastapi_service import app
+from pipeline.cli.dialects import markdown
+from stages.events import NoteKind
+
+ROOT = Path(__file__).parent.parent
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+BLOCK = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.DOTALL | re.MULTILINE)
+
+
+def read(page):
+    return page.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(read(page))], ids=lambda page: page.name)
+def test_code_runs_and_prints_the_text_block_under_it(page, capsys):
+    namespace = {"__name__": "__main__"}
+    for block in BLOCK.finditer(read(page)):
+        exec(compile(block[1], page.name, "exec"), namespace)
+        printed = capsys.readouterr().out
+        assert block[2] in (None, printed)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", read(page), flags=re.DOTALL)
+    targets = re.findall(r"\]\((?!http)([^)#]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_dialect_table_is_the_generated_one():
+    assert markdown() in read(DOCS / "dialects.md"), "paste the output of `unbraid dialects --markdown`"
+
+
+def test_every_public_name_and_note_kind_is_documented():
+    names = [*pipeline.__all__, *stages.__all__, *pipeline.testing.__all__]
+    assert [name for name in names if not re.search(rf"`{name}\b", read(DOCS / "reference.md"))] == []
+    assert [kind for kind in get_args(NoteKind) if f"`{kind}`" not in read(DOCS / "rules.md")] == []
+
+
+@pytest.mark.parametrize(
+    ("example", "printed"),
+    [
+        ("trio_service", 'ping {"host": "db1"}\nping {"host": "db2"}\nStatistics(open_streams=0,'),
+        ("engine_loop", "b 'Let me see' '' length\na 'Easy.' 'Four.' stop\n"),
+        ("redactor", "Ask for [hidden], not sk-1. Or use [hidden]\n"),
+        ("citations", "ContentDelta(text=' and winds')\nCitation(number=2, source='sun')\n"),
+        ("guard", 'vetoed {"cmd": "rm -r /"}\nrunning {"cmd": "ls"}\n'),
+    ],
+)
+def test_example(example, printed, capsys):
+    runpy.run_path(str(DOCS / "examples" / f"{example}.py"), run_name="__main__")
+    assert printed in capsys.readouterr().out
+
+
+def test_fastapi_example():
+    events = [json.loads(line) for line in TestClient(app).get("/ask?question=Now?").iter_lines()]
+    texts = [(kind, fields["text"]) for event in events for kind, fields in event.items() if "text" in fields]
+    assert "".join(text for kind, text in texts if kind == "ReasoningDelta") == "They ask: Now?"
+    assert "".join(text for kind, text in texts if kind == "ContentDelta") == "Yes."
+    assert events[-1] == {"Finished": {"reason": "stop"}}
