@@ -56,6 +56,12 @@ class Choice(Generic[Tag]):
         return tuple([each for each in options if each.skeleton.startswith(prefix) or prefix.startswith(each.skeleton)])
 
     @cached_property
+    def last(self) -> str:
+        """The character that every option ends in, if there is one."""
+        ends = {part[-1] if isinstance(part := option.pattern[-1], str) else "" for option in self.options}
+        return ends.pop() if len(ends) == 1 else ""
+
+    @cached_property
     def search(self) -> Matcher:
         return searcher(self)
 

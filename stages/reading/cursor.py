@@ -34,6 +34,7 @@ class Cursor:
         "emit",
         "end",
         "finish",
+        "knock",
         "limit",
         "mark",
         "out",
@@ -66,6 +67,7 @@ class Cursor:
         self.undecided: Matcher | None = None  # matches at `pos` while the reader still could not decide
         self.paused: Matcher | None = None  # the alarm, while only the last character sets it off
         self.dozing: Matcher | None = None  # finds the markers that are worth waking for
+        self.knock = ""  # a delta that completes one of them holds this
 
     @property
     def offset(self) -> int:
@@ -108,7 +110,7 @@ class Cursor:
 
     def doze(self, markers: Choice[Any]) -> None:
         """Until further notice the reader has nothing to send before one of these markers, so wake it only for them."""
-        self.dozing = finder(markers, self.wall)
+        self.dozing, self.knock = finder(markers, self.wall), "" if self.wall else markers.last
 
     def set_wall(self, wall: Choice[Any] | None) -> None:
         """Hide the text from the first of these markers that is not quoted."""
