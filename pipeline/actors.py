@@ -3,7 +3,7 @@
 A message is a list of jobs, and a job is one step of one stream. The first actor takes all that waits for it
 as one list, so they grow with the load. No actor ever waits for a reader: the channels are unbounded, and each stream
 bounds the jobs that it has in flight. The last stage of the trunk deals jobs out to the lanes, and the first stage of
-the tail joins them again, in the order in which they were dealt. A lone job goes past an idle actor whose stage would
+the tail joins them again, in the order in which they were dealt. A message goes past an idle actor whose stages would
 only pass it on, because waking a task costs ten times as much as parsing a delta.
 """
 
@@ -70,11 +70,13 @@ def free(stages: list[Skipping]) -> None:
 class Actors:
     def __init__(self, plan: Plan, pause: Callable[[], Awaitable[object]] | None) -> None:
         self._plan, self._pause = plan, pause
-        self._channels = [trio.open_memory_channel[Any](math.inf) for _ in plan.factories]
+        slots = range(len(plan.factories))
+        self._channels = [trio.open_memory_channel[Any](math.inf) for _ in slots]
         self._waiting: list[Order] = []  # in the first channel, where it grows until the first actor takes it
         self._dealt: deque[Round] = deque()
-        self._backlog = [0] * len(plan.factories)  # the rounds that each actor has been sent and has not handled
-        self._handlers = [self._handler(slot) for slot in range(len(plan.factories))]
+        self._backlog = [0 for _ in slots]  # the rounds that each actor has been sent and has not handled
+        self._lane = [next((i for i, lane in enumerate(plan.lanes) if slot in lane), None) for slot in slots]
+        self._send_on = [self._sender(slot) for slot in slots]
         self.jobs_in_flight = 0
 
     def start(self, nursery: trio.Nursery) -> None:
@@ -97,7 +99,9 @@ class Actors:
         self.jobs_in_flight = 0
 
     async def _act(self, slot: int) -> None:
-        inbox, handle = self._channels[slot][1], self._handlers[slot]
+        inbox = self._channels[slot][1]
+        handle: Callable[[Any], None] = partial(self._handle, slot)
+        handle = self._gather if slot == 0 else self._join if slot == self._plan.tail[0] else handle
         while True:
             message = await inbox.receive()
             if self._pause is not None:
@@ -106,48 +110,54 @@ class Actors:
             handle(message)
             del message
 
+    def _sender(self, slot: int) -> Callable[[Round], None]:
+        plan, lane = self._plan, self._lane[slot]
+        if slot == plan.trunk[-1]:
+            return self._deal
+        if slot == plan.tail[-1]:
+            return self._deliver
+        if lane is not None and slot == plan.lanes[lane][-1]:
+            return self._leave_lane
+        return partial(self._pass_on, slot + 1)
+
+    def _jobs(self, slot: int, round: Round) -> list[Job]:
+        return round.jobs if (lane := self._lane[slot]) is None else round.lanes[lane]
+
+    def _handle(self, slot: int, round: Round) -> None:
+        _advance(slot, self._jobs(slot, round))
+        self._send_on[slot](round)
+
+    def _gather(self, orders: list[Order]) -> None:
+        self._waiting, round = [], Round(orders)
+        _advance(0, round.jobs)
+        round.jobs = [job for job in round.jobs if job.items]
+        self._send_on[0](round)
+
     def _post(self, slot: int, round: Round) -> None:
         self._backlog[slot] += 1
         self._channels[slot][0].send_nowait(round)
 
     def _pass_on(self, slot: int, round: Round) -> None:
-        """Post a round to an actor, unless it has nothing to do with it and nothing that must come first."""
-        jobs, is_join = round.jobs, slot == self._plan.tail[0]
-        is_clear = not (self._backlog[slot] or len(jobs) > 1 or round.splits or (is_join and len(self._dealt) > 1))
-        if is_clear and (not jobs or jobs[0].stages[slot].skips.issuperset(map(type, jobs[0].items))):
-            self._handlers[slot](round)
-        else:
+        if self._backlog[slot] or _wanted(slot, self._jobs(slot, round)):
             self._post(slot, round)
+        else:
+            self._send_on[slot](round)
 
-    def _handler(self, slot: int) -> Callable[[Any], None]:
-        plan = self._plan
-        lane = next((index for index, slots in enumerate(plan.lanes) if slot in slots), None)
-        send: Callable[[Round], None] = self._deliver
-        if slot == plan.trunk[-1]:
-            send = self._deal
-        elif slot != plan.tail[-1]:
-            leaves_lane = lane is not None and slot == plan.lanes[lane][-1]
-            send = partial(self._pass_on, plan.tail[0] if leaves_lane else slot + 1)
+    def _leave_lane(self, round: Round) -> None:
+        slot = self._plan.tail[0]
+        needs_joining = round.unfinished > 1 or round.splits or len(self._dealt) > 1
+        if self._backlog[slot] or needs_joining or _wanted(slot, round.jobs):
+            self._post(slot, round)
+        else:
+            self._send_on[slot](self._dealt.popleft())
 
-        def handle(round: Round) -> None:
-            _advance(slot, round.jobs if lane is None else round.lanes[lane])
-            send(round)
-
-        def gather(orders: list[Order]) -> None:
-            self._waiting, round = [], Round(orders)
-            _advance(slot, round.jobs)
-            round.jobs = [job for job in round.jobs if job.items]
-            send(round)
-
-        def join(round: Round) -> None:
-            round.unfinished -= 1
-            while self._dealt and self._dealt[0].unfinished <= 0:
-                round = self._dealt.popleft()
-                for split in round.splits:
-                    _join(*split)
-                handle(round)
-
-        return gather if slot == 0 else join if slot == plan.tail[0] else handle
+    def _join(self, round: Round) -> None:
+        round.unfinished -= 1
+        while self._dealt and self._dealt[0].unfinished <= 0:
+            round = self._dealt.popleft()
+            for split in round.splits:
+                _rejoin(*split)
+            self._handle(self._plan.tail[0], round)
 
     def _deal(self, round: Round) -> None:
         plan = self._plan
@@ -165,7 +175,7 @@ class Actors:
                 round.unfinished += 1
                 self._post(slots[0], round)
         if not round.unfinished:
-            self._pass_on(plan.tail[0], round)
+            self._leave_lane(round)
 
     def _split(self, job: Job, round: Round) -> None:
         """Make a job for each run of items that share a lane. Every lane gets the finish."""
@@ -184,6 +194,14 @@ class Actors:
         self.jobs_in_flight -= round.size
         for order in round.orders:
             order.done()
+
+
+def _wanted(slot: int, jobs: list[Job]) -> bool:
+    for job in jobs:
+        for item in job.items:
+            if type(item) not in job.stages[slot].skips:
+                return True
+    return False
 
 
 def _advance(slot: int, jobs: list[Job]) -> None:
@@ -205,7 +223,7 @@ def _advance(slot: int, jobs: list[Job]) -> None:
             job.stages[slot] = _GONE
 
 
-def _join(job: Job, parts: list[Job], finishing: int) -> None:
+def _rejoin(job: Job, parts: list[Job], finishing: int) -> None:
     job.failure = next((part.failure for part in parts if part.failure is not None), None)
     ends = parts[len(parts) - finishing :]
     if not all(part.items and type(part.items[-1]) is Finish for part in ends):

@@ -102,17 +102,24 @@ class Batch(Generic[Key]):
                 check_finished(job.items)
             except RuntimeError as error:
                 job.failure = job.failure or error
-        results: dict[Key, Step | Exception] = {}
+        results: dict[Key, Step | Exception] = {
+            key: Step(tuple(job.items)) if job.items else _NOTHING
+            for key, job in zip(order.keys, order.jobs, strict=True)
+        }
+        if self._over or [job for job in order.jobs if job.failure is not None]:
+            self._correct(order, results)
+        return results
+
+    def _correct(self, order: _Order[Key], results: dict[Key, Step | Exception]) -> None:
+        """Put failures in the results, and take dropped streams out."""
         for key, job in zip(order.keys, order.jobs, strict=True):
-            if job.failure is None and not (self._over and id(job.stages) in self._over):
-                items = job.items
-                results[key] = Step(items if type(items) is tuple else tuple(items)) if items else _NOTHING
-            else:
+            if job.failure is not None or id(job.stages) in self._over:
                 free(job.stages)
-                if (failure := self._over.setdefault(id(job.stages), (job.stages, job.failure))[1]) is not None:
+                if (failure := self._over.setdefault(id(job.stages), (job.stages, job.failure))[1]) is None:
+                    del results[key]
+                else:
                     results[key] = failure
         self._forget()
-        return results
 
     def _forget(self) -> None:
         """Keep word of an ended stream only while a job may yet ask about it."""
