@@ -1,5 +1,7 @@
 """`unbraid serve`"""
 
+import os
+import sys
 from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
@@ -42,6 +44,16 @@ def settings_from(options: dict[str, Any]) -> Settings:
         raise fail(str(error)) from None
 
 
+def _restart_on_malloc() -> None:
+    """Start this process again on the system's allocator, which can only be chosen before Python starts.
+
+    Python's own frees memory by the megabyte, and a few survivors in each keep all that a burst of streams took.
+    """
+    is_the_command = os.path.basename(sys.argv[0]) == "unbraid"  # and not a program that has called this one
+    if is_the_command and sys.platform == "linux" and "PYTHONMALLOC" not in os.environ:
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONMALLOC": "malloc"})
+
+
 @click.command("serve")
 @upstream_options
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
@@ -58,6 +70,7 @@ def settings_from(options: dict[str, Any]) -> Settings:
 def command(host: str, port: int, workers: int, **options: Any) -> None:
     """Serve OpenAI and Anthropic clients from an OpenAI-compatible server's raw text."""
     settings = settings_from(options)
+    _restart_on_malloc()
     from pipeline.gateway import server
 
     try:

@@ -20,7 +20,9 @@ from stages.events import CallAborted, CallDelta, ContentDelta, Event, Finished,
 from stages.options import Start
 from stages.spans import Finish, Reason
 
-_NATURAL_ENDS = frozenset(["stop", "tool_calls", "eos", "eos_token", "end_turn", "stop_sequence", "tool_use"])
+_NATURAL_ENDS = frozenset(
+    ["stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "stop_sequence", "tool_use"]
+)
 _FAILED_ENDS = frozenset(["abort", "error", "server_interrupted"])
 _OWN_IN_CHOICE = frozenset(["index", "delta", "message", "finish_reason"])
 _OWN_IN_DELTA = frozenset(["role", "content", "reasoning", "reasoning_content", "tool_calls"])
@@ -94,14 +96,14 @@ class Choice:
         for fragment in delta.get("tool_calls") or ():
             self._calls.gather(fragment)
             self._answered = True
-        fields = {} if _OWN_IN_CHOICE.issuperset(choice) else _others(choice, _OWN_IN_CHOICE)
+        fields = _others(choice, _OWN_IN_CHOICE)
         if reason := choice.get("finish_reason"):
             if reason in _FAILED_ENDS:
                 raise upstream_fault("upstream_aborted", f"the upstream gave up the reply (finish reason {reason})")
             self.reason = reason
             merge(self._closing, fields)
             fields = {}
-        more = {} if _OWN_IN_DELTA.issuperset(delta) else _others(delta, _OWN_IN_DELTA)
+        more = _others(delta, _OWN_IN_DELTA)
         if fields or more:
             self._extra = self._extra or Extra()
             merge(self._extra.choice, fields)
@@ -215,4 +217,8 @@ def _drain(lane: Lane) -> str:
 
 
 def _others(fields: dict[str, Any], own: frozenset[str]) -> Json:
-    return {name: value for name, value in fields.items() if value is not None and name not in own}
+    others = {}
+    for name in fields:
+        if name not in own and fields[name] is not None:
+            others[name] = fields[name]
+    return others

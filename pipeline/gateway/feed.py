@@ -25,17 +25,27 @@ class Feed:
         self._chunks: list[Json] = []
         self._size = 0
         self._ended = False
-        self._news = trio.lowlevel.ParkingLot()
+        self._taker: trio.lowlevel.Task | None = None  # woken for every event, so without a ParkingLot's cost
         self._room = trio.lowlevel.ParkingLot()
 
     async def take(self) -> list[Json]:
         """All chunks that have arrived, once there are any. None at all is the end."""
         while not (self._chunks or self._ended):
-            await self._news.park()
+            self._taker = trio.lowlevel.current_task()
+            await trio.lowlevel.wait_task_rescheduled(self._stop_waiting)
         chunks, self._chunks, self._size = self._chunks, [], 0
-        if self._room:
+        if self.heard == math.inf:
             self._room.unpark()
         return chunks
+
+    def _stop_waiting(self, _: object) -> trio.lowlevel.Abort:
+        self._taker = None
+        return trio.lowlevel.Abort.SUCCEEDED
+
+    def _wake(self) -> None:
+        if self._taker is not None:
+            trio.lowlevel.reschedule(self._taker)
+            self._taker = None
 
     def fail(self, failure: Failure) -> None:
         self.failure = self.failure or failure
@@ -55,7 +65,7 @@ class Feed:
         except httpx2.RequestError as error:
             self.fail(broken(error))
         self._ended = True
-        self._news.unpark()
+        self._wake()
 
     async def _read_events(self, parts: AsyncIterator[bytes]) -> None:
         reader = EventReader(LONGEST_REPLY)
@@ -93,7 +103,6 @@ class Feed:
             raise upstream_fault("upstream_malformed", "the upstream sent something that is not a JSON object")
         if chunk.get("error") or chunk.get("object") == "error":
             raise reported(chunk)
-        if not self._chunks:
-            self._news.unpark()
+        self._wake()
         self._chunks.append(chunk)
         self._size += len(data)

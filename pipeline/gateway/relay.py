@@ -17,7 +17,7 @@ from pipeline.wire.serial import Json
 from stages.dialects import resolve
 from stages.events import Step
 from stages.options import Start
-from stages.spans import Finish
+from stages.spans import Finish, Reason
 
 # Seconds that the usage may take to come: after the upstream's finish, and after a stop string that it writes past.
 _LINGER, _LINGER_STOPPED = 5.0, 1.0
@@ -82,12 +82,12 @@ class Relay:
         """Whether the chunk must be parsed and written before the next is taken."""
         try:
             choices = chunk.pop("choices", None)
-            if chunk != self._fields:
+            if urgent := chunk != self._fields:
                 self._own_fields(chunk, bool(choices))
+                urgent = chunk != self._fields
             if not choices:
                 self._trailing |= chunk
                 return False
-            urgent = chunk != self._fields
             if urgent:
                 self._fields_unsent = any(self._fields.get(name) != chunk[name] for name in chunk)
                 self._fields = chunk
@@ -137,26 +137,27 @@ class Relay:
         )
 
     async def _advance(self, last: bool = False, failed: bool = False) -> None:
-        choices = [choice for choice in (self._choices if last else self._touched).values() if not choice.over]
-        self._touched.clear()
-        endings = [("length" if failed else choice.ending()) if last else None for choice in choices]
+        """Parse what has been taken, and write what that releases."""
+        choices: list[tuple[Choice, Reason | None]] = []
         deltas: dict[Lane, str | Finish] = {}
-        for choice, ending in zip(choices, endings, strict=True):
-            choice.submit(deltas, ending)
-        steps = await self._parse(deltas) if deltas else {}
-        for choice, ending in zip(choices, endings, strict=True):
+        for choice in (self._choices if last else self._touched).values():
+            if not choice.over:
+                ending: Reason | None = None if not last else "length" if failed else choice.ending()
+                choice.submit(deltas, ending)
+                choices.append((choice, ending))
+        self._touched.clear()
+        steps: dict[Lane, Any] = {}
+        if deltas:
+            await self._batch.send(deltas)
+            steps = await self._batch.receive()
+            for step in steps.values():
+                if isinstance(step, Exception):
+                    raise step
+        for choice, ending in choices:
             piece = choice.release(steps, ending, failed)
             if self._fields_unsent:
                 piece.extra, self._fields_unsent = piece.extra or Extra(), False
             self._out.append(self._reply.write(piece))
-
-    async def _parse(self, deltas: dict[Lane, str | Finish]) -> dict[Lane, Step]:
-        await self._batch.send(deltas)
-        steps: dict[Lane, Any] = await self._batch.receive()
-        for step in steps.values():
-            if isinstance(step, Exception):
-                raise step
-        return steps
 
 
 def _usage_of(timings: Json) -> Json:

@@ -3,7 +3,11 @@
 httpx2's reader hides comments, which show that a busy upstream is alive, and costs a sixth of a whole relayed event.
 """
 
+import re
+
 from pipeline.gateway.failure import upstream_fault
+
+_ONE_EVENT = re.compile(rb"data: (.*)\n\n").fullmatch  # what nearly every part is
 
 
 class EventReader:
@@ -13,17 +17,20 @@ class EventReader:
         self._most = most
         self._partial: list[bytes] = []  # of a line
         self._data: list[bytes] = []  # the event's lines so far
-        self._size = 0
+        self._size = 0  # of the event so far
         self._after_cr = False
 
     def feed(self, part: bytes) -> list[bytes]:
         """The data of each event that `part` completes."""
+        if not self._size and (event := _ONE_EVENT(part)) and b"\r" not in part:
+            self._after_cr = False
+            return [event[1].strip()]
         if self._after_cr:
             part = part.removeprefix(b"\n")
         self._after_cr = part.endswith(b"\r")
-        self._size += len(part)
         events = []
         for line in part.splitlines(keepends=True):  # bytes, unlike str, break only at CR and LF
+            self._size += len(line)
             if not line.endswith((b"\n", b"\r")):
                 self._partial.append(line)
                 break

@@ -11,6 +11,7 @@ from pipeline.wire.serial import Json, dumps
 from stages.events import CallDelta, ContentDelta, Finished, Heartbeat, Message, ReasoningDelta, Step, ToolCall
 
 _KEEP_ALIVE = b": keep-alive\n\n"
+_TEXT = b'%b{"index":%d,"delta":{%b:%b},"finish_reason":null}]}\n\n'
 
 
 class Extra(Struct):
@@ -30,6 +31,7 @@ class ChatEncoder:
     def __init__(self, model: str, *, reasoning_field: str = "reasoning", fields: Json | None = None) -> None:
         self._identity = _identity(model)
         self._reasoning_field = reasoning_field
+        self._text_fields = {ContentDelta: b'"content"', ReasoningDelta: dumps(reasoning_field)}
         self._begun: set[int] = set()
         self._finished: set[int] = set()
         self.set_fields(fields or {})
@@ -41,6 +43,10 @@ class ChatEncoder:
 
     def encode(self, step: Step, index: int = 0, extra: Extra | None = None) -> bytes:
         """The chunks for a step of choice `index`. `extra` goes on the last, which is an empty one if need be."""
+        if len(step.events) == 1 and extra is None and index in self._begun:  # as most steps are
+            only = step.events[0]
+            if type(only) is ContentDelta or type(only) is ReasoningDelta:
+                return _TEXT % (self._head, index, self._text_fields[type(only)], dumps(only.text))
         choices: list[Json] = []
         idle = b""
         for event in step.events:

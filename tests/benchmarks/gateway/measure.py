@@ -99,7 +99,7 @@ async def compare(proxies, upstream, rounds):
         await proxy.ready()
         await wave(proxy, upstream, 20, 20, 200)
     for _, (pattern, groups), proxy in itertools.product(range(rounds), patterns.items(), proxies):
-        waves[proxy.name, pattern].append(await wave(proxy, upstream, 200, 100, 20, groups))
+        waves[proxy.name, pattern].append(await wave(proxy, upstream, 200, 50, 20, groups))
     for pattern in patterns:
         costs = {proxy.name: [each.event * 1e6 for each in waves[proxy.name, pattern]] for proxy in proxies}
         rows = [
@@ -123,7 +123,7 @@ async def hang_ups(proxy, upstream, waves):
     rows = [["before", "", "", "", f"{proxy.megabytes():.0f}", str(proxy.files())]]
     for number in range(1, waves + 1):
         result = await wave(proxy, upstream, 1000, 10, 8, leaving=100)
-        await trio.sleep(4)
+        await trio.sleep(3)
         figures = (result.wrong, result.cancelled, result.peak, proxy.megabytes(), proxy.files())
         rows.append([f"wave {number}", *(f"{each:.0f}" for each in figures)])
     header = ["", "wrong of 900", "upstreams cancelled", "RSS MB, all open", "RSS MB after", "open files after"]

@@ -1,6 +1,7 @@
 """The baseline: a bare relay on the gateway's stack, with one JSON decode and encode an event and one write a read.
 
-It parses nothing, checks nothing and keeps no timers. Arguments: the upstream's base URL, and a port.
+It parses nothing, checks nothing and keeps no timers. It is given the gateway's settings for the garbage collector,
+which save it as much. Arguments: the upstream's base URL, and a port.
 """
 
 import sys
@@ -10,6 +11,8 @@ import msgspec
 import trio
 from hypercorn.config import Config
 from hypercorn.trio import serve
+
+from pipeline.gateway import memory
 
 decode, encode = msgspec.json.Decoder().decode, msgspec.json.Encoder().encode
 
@@ -50,7 +53,9 @@ async def main(upstream, port):
 
     config = Config()
     config.bind, config.backlog, config.errorlog = [f"127.0.0.1:{port}"], 4096, None
-    await serve(app, config)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(memory.tend, lambda: 0)
+        await serve(app, config)
 
 
 if __name__ == "__main__":

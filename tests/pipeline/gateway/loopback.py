@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import asynccontextmanager
 from functools import partial
+from pathlib import Path
 
 import trio
 from hypercorn.config import Config
@@ -14,7 +15,7 @@ from hypercorn.trio import serve
 from pipeline.gateway.app import open_gateway
 from pipeline.gateway.settings import Settings
 
-UNBRAID = [sys.executable, "-c", "from pipeline.cli import main; main()"]
+UNBRAID = [Path(sys.executable).with_name("unbraid")]
 PATIENCE = 120  # seconds after which a test that hangs is failed
 
 
@@ -49,7 +50,8 @@ async def unbraid_serve(upstream, *flags, **how):
         said = b""
         while b"\n" not in said and (more := await process.stdout.receive_some()):
             said += more
-        assert (found := re.match(rb"listening on (http://127\.0\.0\.1:\d+)/v1 ", said)), said
+        found = re.match(rb"listening on (http://127\.0\.0\.1:\d+)/v1 ", said)
+        assert found, said
         yield process, found[1].decode()
     finally:
         process.terminate()

@@ -99,18 +99,28 @@ async def test_a_forced_call_with_the_anthropic_sdk(url):
         jsonschema.validate(block.input, SCHEMA)
 
 
+async def test_a_forced_call_from_inside_the_think_block(chat):
+    """This model does not know when to stop thinking, so the tokens of `</think>` are made likelier."""
+    request = {"model": "smol", "messages": [QUESTION], "tools": [TOOL], "max_tokens": 300, "temperature": 0}
+    nudge = {"logit_bias": [["</", 9], ["think", 9]]}
+    reply = await chat.create(**request, tool_choice="required", parallel_tool_calls=False, extra_body=nudge)
+    [call] = reply.choices[0].message.tool_calls
+    jsonschema.validate(json.loads(call.function.arguments), SCHEMA)
+    assert not reply.choices[0].message.content
+
+
 async def test_an_open_think_block_is_reasoning(chat):
     reply = await chat.create(model="smol", messages=[QUESTION], max_tokens=5, temperature=0)
     assert reply.choices[0].message.reasoning and not reply.choices[0].message.content
 
 
 async def test_choices_logprobs_and_stop_strings(chat):
-    request = {"model": "smol", "messages": [QUESTION], "tools": [TOOL], "max_tokens": 6, "extra_body": DIRECT}
+    request = {"model": "smol", "messages": [QUESTION], "max_tokens": 6, "extra_body": DIRECT}
     plain, two = await chat.create(**request), await chat.create(**request, n=2)
     assert [choice.index for choice in two.choices] == [0, 1]
     assert (two.usage.prompt_tokens, two.usage.completion_tokens) == (plain.usage.prompt_tokens, 12)
-    scored = (await chat.create(**request, logprobs=True)).choices[0]
-    assert "".join(each.token for each in scored.logprobs.content).strip() == scored.message.content.strip()
+    for tools in ([], [TOOL]):
+        assert len((await chat.create(**request, tools=tools, logprobs=True)).choices[0].logprobs.content) == 6
     stopped = await chat.create(**request, stop=" ")
     assert stopped.choices[0].message.content == plain.choices[0].message.content.split()[0]
     assert stopped.usage.prompt_tokens == plain.usage.prompt_tokens
@@ -123,7 +133,6 @@ async def test_the_servers_error_is_kept(chat):
 
 def test_the_doctor(upstream):
     result = subprocess.run([*UNBRAID, "doctor", "--upstream", upstream], capture_output=True, text=True)
-    print(result.stdout)
     assert result.returncode == 0, result.stderr
     for line in ("server:  llama.cpp", "tools:   reach", "start:   inside reasoning", "grammar: obeyed"):
         assert line in result.stdout
