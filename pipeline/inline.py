@@ -19,12 +19,12 @@ _ENDED = ReasoningEnded()
 class Parser:
     """Parses one stream. After an error from a stage, such as `LimitError`, it takes no more text."""
 
-    __slots__ = ("_first", "_kind", "_leaving", "_over", "_plan", "_reasoning_ended", "_slot", "_stages")
+    __slots__ = ("_first", "_kind", "_leaving", "_over", "_plan", "_reasoning_ended", "_slot", "_stage", "_stages")
 
     def __init__(self, *, graph: Graph = DEFAULT_GRAPH, **options: Unpack[OptionArguments]) -> None:
         self._plan = plan_of(graph)
         self._stages = self._plan.build(Options(**options))
-        self._first = self._stages[0]
+        self._first = self._stage = self._stages[0]
         # Most deltas give one item, of the same kind as the last. It goes straight to the slot that wanted that one.
         self._kind: type | None = None
         self._slot = 0
@@ -45,12 +45,11 @@ class Parser:
             items = self._first.feed(delta)
             if not items:
                 return _NOTHING
-            item = items[0]
-            if len(items) > 1 or not (type(item) is self._kind or self._find_slot(type(item))):
+            if len(items) > 1 or not (type(item := items[0]) is self._kind or self._find_slot(type(item))):
                 return self._step(0, items)
-            items = self._stages[self._slot].feed(item)
+            items = self._stage.feed(item)
             if len(items) == 1 and type(items[0]) in self._leaving:
-                return Step(items if type(items) is tuple else tuple(items))
+                return Step(tuple(items))
             return self._step(self._slot, items) if items else _NOTHING
         except BaseException as error:
             self._end(error)
@@ -72,13 +71,13 @@ class Parser:
         """Remember the first stage that wants this kind, if one does."""
         for slot in self._plan.onward[0][kind]:
             if kind not in self._stages[slot].skips:
-                self._kind, self._slot = kind, slot
+                self._kind, self._slot, self._stage = kind, slot, self._stages[slot]
                 self._leaving = self._stages[-1].skips if slot in self._plan.before_last else NOTHING_TO_SKIP
                 return True
         return False
 
     def _step(self, slot: int, items: Sequence[Any]) -> Step:
-        if not slot or self._leaving:  # a stage that is fed may change what it skips
+        if not slot or self._leaving or self._kind in self._stage.skips:  # feeding may change what a stage skips
             self._kind = None
         events: list[Event] = []
         self._run(slot, items, events)
@@ -114,7 +113,7 @@ class Parser:
 
     def _end(self, why: BaseException | Literal["finished"]) -> None:
         self._over, self._stages = why, []
-        del self._first
+        del self._first, self._stage
 
 
 def parse(

@@ -56,7 +56,8 @@ class Scanner:
                     cursor.pause_at_last(text)
                     return (emit(item[:-1]),) if len(item) > 1 else ()
             elif (dozing := cursor.dozing) is not None:
-                if cursor.knock not in item or dozing(text, max(seen - _LONGEST_MARKER, cursor.pos)) is None:
+                seen -= _LONGEST_MARKER
+                if cursor.knock not in item or dozing(text, seen if seen > cursor.pos else cursor.pos) is None:
                     cursor.text = text
                     return ()
             elif (undecided := cursor.undecided) is not None:

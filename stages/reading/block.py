@@ -222,7 +222,9 @@ class Block:
         self._send()
         self.spans = cursor.out
         expected = bool(closer and form.brackets)
-        while form.closer and not form.plain and (hit := (yield from cursor.peek(self.frame.closer))):
+        while form.closer and not form.plain and (hit := (yield from cursor.peek(self.frame.second_closer))):
+            if not hit[1]["closer"]:
+                break
             if not expected:
                 self.note("damaged_markup", cursor.offset, hit[1][0])
             cursor.pos, expected = hit[1].end(), False

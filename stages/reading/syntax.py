@@ -18,10 +18,12 @@ from stages.reading.patterns import (
     STRAY_CLOSER,
     Pattern,
     ahead,
+    anonymous,
     any_template,
     assertion,
     char,
     maybe,
+    named,
     one_of,
     run,
     template,
@@ -80,7 +82,6 @@ class Frame:
         self.shapes = [Shape(call, form) for call in form.calls]
         self.openers = [template(opener) for opener in form.opener]
         self.heads = [head for call in form.calls if (head := template(call.head)) and isinstance(head[0], str)]
-        self.closer = Choice(Option(None, BLANKS, *template(closer)) for closer in form.closer)
         self._noise = run("[^<]", yields=True)
 
     def openings(self) -> Iterator[Option[Meaning]]:
@@ -122,6 +123,12 @@ class Frame:
         if form.noise:
             options.append(Option("noise", self._noise, ahead(one_of(closer, *self.heads)), fickle=True))
         return Choice([*options, Option("end", BLANKS, END)])
+
+    @cached_property
+    def second_closer(self) -> Choice[None]:
+        """A closer after the wrapper's own. It waits through another such call's opening, to spare two wakings."""
+        closer, usual = named("closer", any_template(self.form.closer)), anonymous(*next(self.openings()).pattern)
+        return Choice([Option(None, BLANKS, one_of((closer,), (usual,)) if self.form.opener else closer)])
 
     @cached_property
     def recovery(self) -> Choice[Literal["past", "before"]]:
