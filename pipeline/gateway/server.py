@@ -18,6 +18,8 @@ from pipeline.gateway.app import Gateway, open_gateway
 from pipeline.gateway.metrics import SHARED_FOLDER
 from pipeline.gateway.settings import Settings
 
+_log = logging.getLogger("unbraid.server")
+
 _BACKLOG = 4096
 _IDLE = 75.0  # seconds that a client's connection is kept: longer than balancers keep theirs, so that they close first
 _LAST_WORDS = 2.0  # seconds for the errors that end a drain to be sent
@@ -58,7 +60,10 @@ def run(settings: Settings, listener: socket.socket, workers: int) -> int:
         stop()  # if one died, so that whatever restarts the gateway restarts all of it
         for process in processes:
             process.join()
-        return int(any(process.exitcode not in (0, -signal.SIGTERM) for process in processes))
+        failed = [each.exitcode for each in processes if each.exitcode not in (0, -signal.SIGTERM)]
+        if failed:
+            _log.error("a worker ended with status %s, so the gateway has stopped", failed[0])
+        return int(bool(failed))
 
 
 def _allow_many_sockets() -> None:
@@ -81,7 +86,7 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
     config = Config()
     config.bind = [f"fd://{listener.detach()}"]
     config.backlog = _BACKLOG
-    config.errorlog = logging.getLogger("unbraid.server")
+    config.errorlog = _log
     config.include_server_header = False
     config.keep_alive_timeout = _IDLE
     config.graceful_timeout = settings.drain_timeout + _LAST_WORDS

@@ -82,6 +82,7 @@ class Upstream:
                 raise stalled(self._patience) from None
             except httpx2.RequestError as error:
                 raise broken(error) from None
+            _read_directly(response)
             yield response
         finally:
             with trio.move_on_after(1, shield=True):
@@ -101,6 +102,22 @@ class Upstream:
                 raise broken(error) from None
             except ValueError:
                 raise upstream_fault("upstream_malformed", f"the upstream's reply to {route} is not JSON") from None
+
+
+def _read_directly(response: httpx2.Response) -> None:
+    """Take off the deadline that httpx2 sets around each read of a plain socket, which costs more than parsing it."""
+    stream = response.extensions.get("network_stream")
+    if stream is None or stream.get_extra_info("ssl_object") is not None:
+        return
+    socket = stream.get_extra_info("socket")
+
+    async def read(max_bytes: int, timeout: None = None) -> Any:
+        try:
+            return await socket.recv(max_bytes)
+        except OSError as error:
+            raise httpx2.ReadError(str(error)) from error
+
+    stream.read = read
 
 
 async def _read(response: httpx2.Response, most: int) -> bytes:

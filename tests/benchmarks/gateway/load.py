@@ -82,7 +82,7 @@ class Upstream:
             pass
 
     async def write(self, number, data):
-        if number not in self.hung_up:
+        if number in self.streams and number not in self.hung_up:
             try:
                 await self.streams[number].send_all(data)
             except (trio.BrokenResourceError, trio.ClosedResourceError):

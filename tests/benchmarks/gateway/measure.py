@@ -71,11 +71,11 @@ async def wave(proxy, upstream, streams, length, rate, groups=1, leaving=0):
     """Open all streams, then give each `rate` events a second, in `groups` turns. Each event is a write of its own."""
     turns = [Turn(next(_NUMBERS), length, at < leaving) for at in range(streams)]
     events, replies, opened = [turn.events() for turn in turns], {}, proxy.cpu()
-    with trio.fail_after(120):
+    with trio.move_on_after(60) as patience:
         async with trio.open_nursery() as clients:
             for turn in turns:
                 clients.start_soon(ask, proxy.port, turn, replies)
-            while not all(turn.number in upstream.streams for turn in turns):
+            while not all(turn.number in upstream.streams or turn.number in replies for turn in turns):
                 await trio.sleep(0.05)
             first, began = await proxy.settled(), trio.current_time()
             for tick in range(len(events[0]) * groups):
@@ -87,8 +87,12 @@ async def wave(proxy, upstream, streams, length, rate, groups=1, leaving=0):
             cancelled = sum(turn.number in upstream.hung_up for turn in turns)
             for turn in turns:
                 await upstream.finish(turn)
+    if patience.cancelled_caught:
+        asked = sum(turn.number in upstream.streams for turn in turns)
+        print(f"{proxy.name} hung: of {streams} streams, {asked} reached the upstream and {len(replies)} ended")
     rest = await proxy.settled() - opened - flowing
-    wrong = sum(not turn.is_right(replies[turn.number], proxy.name == "unbraid") for turn in turns if not turn.leaves)
+    parses = proxy.name == "unbraid"
+    wrong = sum(not turn.is_right(replies.get(turn.number, b""), parses) for turn in turns if not turn.leaves)
     return Wave(flowing / sum(map(len, events)), rest / streams, wrong, cancelled, peak)
 
 
@@ -158,9 +162,10 @@ async def measure(litellm, rounds, waves):
         gateway = [Path(sys.executable).with_name("unbraid"), "serve", "--upstream", url, "--port"]
         if rounds:
             with ExitStack() as stack:
-                relay = start(stack, "bare relay", [sys.executable, "-m", "tests.benchmarks.gateway.relay", url])
-                others = [start_litellm(stack, litellm, url)] if litellm else []
-                await compare([start(stack, "unbraid", gateway), relay, *others], upstream, rounds)
+                relay = [sys.executable, "-m", "tests.benchmarks.gateway.relay", url]
+                others = [start(stack, f"{kind} relay", [*relay, kind]) for kind in ("bare", "tuned")]
+                others += [start_litellm(stack, litellm, url)] if litellm else []
+                await compare([start(stack, "unbraid", gateway), *others], upstream, rounds)
         if waves:
             with ExitStack() as stack:
                 await hang_ups(start(stack, "unbraid", gateway), upstream, waves)
@@ -170,7 +175,7 @@ async def measure(litellm, rounds, waves):
 @click.command(help=__doc__)
 @click.option("--litellm", metavar="PROGRAM", help="Its command. Without this it is left out.")
 @click.option("--rounds", default=3, show_default=True, help="Of the comparison.")
-@click.option("--waves", default=4, show_default=True, help="Of 1,000 streams.")
+@click.option("--waves", default=3, show_default=True, help="Of 1,000 streams.")
 def main(litellm, rounds, waves):
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

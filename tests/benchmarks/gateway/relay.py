@@ -1,7 +1,7 @@
 """The baseline: a bare relay on the gateway's stack, with one JSON decode and encode an event and one write a read.
 
-It parses nothing, checks nothing and keeps no timers. It is given the gateway's settings for the garbage collector,
-which save it as much. Arguments: the upstream's base URL, and a port.
+It parses nothing, checks nothing and keeps no timers. Arguments: the upstream's base URL, "bare" or "tuned" (with the
+gateway's settings for the garbage collector), and a port.
 """
 
 import sys
@@ -17,7 +17,7 @@ from pipeline.gateway import memory
 decode, encode = msgspec.json.Decoder().decode, msgspec.json.Encoder().encode
 
 
-async def main(upstream, port):
+async def main(upstream, kind, port):
     client = httpx2.AsyncClient(limits=httpx2.Limits(max_connections=None), timeout=None, trust_env=False)
 
     async def relay(body, send):
@@ -54,7 +54,8 @@ async def main(upstream, port):
     config = Config()
     config.bind, config.backlog, config.errorlog = [f"127.0.0.1:{port}"], 4096, None
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(memory.tend, lambda: 0)
+        if kind == "tuned":
+            nursery.start_soon(memory.tend, lambda: 0)
         await serve(app, config)
 
 

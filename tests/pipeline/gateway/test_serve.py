@@ -2,8 +2,10 @@
 
 import os
 import socket
+import struct
 import subprocess
 import sys
+from functools import partial
 
 import httpx2
 import pytest
@@ -11,6 +13,8 @@ import trio
 from click.testing import CliRunner
 
 from pipeline.cli import main
+from pipeline.gateway.app import open_gateway
+from pipeline.gateway.settings import Settings
 from tests.pipeline.gateway.loopback import gateway_before, serving, unbraid_serve
 from tests.pipeline.gateway.scripted import WEATHER, Server, call, chunk, says
 
@@ -79,6 +83,28 @@ async def test_a_client_that_closes_its_socket_closes_the_upstreams():
             assert server.open_streams == 1
         await closed.wait()
         assert server.open_streams == 0
+
+
+async def test_an_upstream_that_resets_its_connection():
+    async def reset(stream):
+        await stream.receive_some()
+        await stream.send_all(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n")
+        await begun.wait()
+        stream.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+    begun = trio.Event()
+    async with trio.open_nursery() as nursery:
+        [listener] = await nursery.start(partial(trio.serve_tcp, reset, 0, host="127.0.0.1"))
+        settings = Settings(upstream=f"http://127.0.0.1:{listener.socket.getsockname()[1]}", profile="generic")
+        async with (
+            open_gateway(settings) as gateway,
+            serving(gateway) as url,
+            client_of(url) as client,
+            client.stream("POST", "/v1/chat/completions", json=REQUEST) as response,
+        ):
+            begun.set()
+            assert b"the connection to the upstream broke (ReadError)" in await response.aread()
+        nursery.cancel_scope.cancel()
 
 
 @pytest.mark.parametrize("declared", [True, False])
