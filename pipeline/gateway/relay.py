@@ -15,7 +15,6 @@ from pipeline.gateway.settings import Settings
 from pipeline.wire import Extra
 from pipeline.wire.serial import Json
 from stages.dialects import resolve
-from stages.events import Step
 from stages.options import Start
 from stages.spans import Finish, Reason
 
