@@ -5,14 +5,9 @@ import re
 from pipeline.gateway.history import text_of
 from pipeline.gateway.turn import Turn
 from pipeline.grammar import GrammarError, gbnf
+from pipeline.grammar.shown import dialect_shown
 from stages.options import Start
 
-_FORMS = {
-    "qwen3-xml": re.compile(r"<tool_call>\s*<function=[^>]*>\s*<parameter=[^>]*>\n"),
-    "mimo": re.compile(r"<tool_call>\s*<function=[^>]*>\s*<parameter="),
-    "seed-oss": re.compile(r"<seed:tool_call>\s*<function="),
-    "hermes": re.compile(r"""<tool_call>\s*\{\s*["'](?:name|arguments)["']"""),
-}
 _ANY_FORM = re.compile(r"[<\[][^\s<>\[\]]{0,12}(?:tool.?call|function|invoke)", re.IGNORECASE)
 _QWEN_NAME = re.compile("qwen", re.IGNORECASE)  # at the start: a model distilled into one may write calls otherwise
 _QWEN_TURN = re.compile(r"<\|im_start\|>assistant\n<think>\s*(?:</think>\s*)?\Z")
@@ -26,11 +21,8 @@ def form_of(prompt: str, turn: Turn) -> str | None:
     for text in map(text_of, turn.body["messages"]):
         if _ANY_FORM.search(text):
             prompt = prompt.replace(text.strip(), "")
-    shown = [
-        (found.start(), order, name) for order, name in enumerate(_FORMS) if (found := _FORMS[name].search(prompt))
-    ]
-    if shown:
-        return min(shown)[2]
+    if shown := dialect_shown(prompt):
+        return shown.name
     by_name = _QWEN_NAME.match(turn.model.rpartition("/")[2]) and (not prompt or "<|im_start|>" in prompt)
     return "qwen3-xml" if (by_name or _QWEN_TURN.search(prompt)) and not _ANY_FORM.search(prompt) else None
 

@@ -1,14 +1,11 @@
 """Which dialect the server reads, and in which one it forces a call."""
 
 import os
-import re
-from contextlib import suppress
 from functools import cache
 
 from attrs import evolve
 
-from pipeline.grammar.errors import GrammarError
-from pipeline.grammar.markers import markers_of
+from pipeline.grammar.shown import dialect_shown
 from stages.dialects import AUTO, DIALECTS, Dialect, resolve, union
 
 
@@ -22,20 +19,8 @@ def served_dialect() -> Dialect:
 
 def forced_dialect(served: Dialect, prompt: str, may_think: bool) -> Dialect:
     """The dialect for a grammar. Under `auto` its calls are like the first in the prompt, where templates show one."""
-    starts = _call_starts() if served is AUTO else []
-    shown = [(found.start(), dialect) for dialect, start in starts if (found := start.search(prompt))]
-    return _variant(min(shown, key=lambda pair: pair[0])[1] if shown else served, served, may_think)
-
-
-@cache
-def _call_starts() -> list[tuple[Dialect, re.Pattern[str]]]:
-    starts = []
-    for dialect in DIALECTS.values():
-        with suppress(GrammarError):
-            markers = markers_of(dialect)
-            body = markers.tags.head[0] if markers.tags else "{"
-            starts.append((dialect, re.compile(rf"{re.escape(markers.opener)}\s*{re.escape(body)}")))
-    return starts
+    shown = dialect_shown(prompt) if served is AUTO else None
+    return _variant(shown or served, served, may_think)
 
 
 @cache
