@@ -7,6 +7,7 @@ from attrs import frozen
 from pipeline.gateway.failure import Failure, invalid
 from pipeline.gateway.history import repaired
 from pipeline.wire.serial import Json
+from stages.tools import tool_name
 
 T = TypeVar("T")
 
@@ -79,7 +80,7 @@ def read_chat(request: Any) -> Turn:
         choices=choices,
         stops=read_stops(request, "stop"),
         tools=tools,
-        functions={name: tool for tool in tools if (name := _name(tool))},
+        functions={name: tool for tool in tools if (name := tool_name(tool))},
         forced=forced,
         named=named,
         parallel=optional(request, "parallel_tool_calls", bool, True),
@@ -94,16 +95,10 @@ def read_stops(request: Json, name: str) -> tuple[str, ...]:
     return tuple(filter(None, stops))
 
 
-def _name(tool: Any) -> str:
-    function = tool.get("function") if isinstance(tool, dict) else None
-    name = function.get("name") if isinstance(function, dict) else None
-    return name if isinstance(name, str) else ""
-
-
 def _tools(request: Json) -> list[Json]:
     tools = optional(request, "tools", list, [])
     for index, tool in enumerate(tools):
-        if _name(tool):
+        if tool_name(tool):
             optional(tool["function"], "parameters", dict, {}, f"tools[{index}].function.")
         elif not isinstance(tool, dict) or tool.get("type") in (None, "function"):
             raise invalid(f"tools[{index}]", 'must be {"type": "function", "function": {"name": ...}}')
@@ -114,16 +109,16 @@ def _choose(tools: list[Json], choice: Any) -> tuple[list[Json], bool, str | Non
     """The tools on offer, whether one must be called, and which."""
     if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
         allowed = required(choice, "allowed_tools", dict, "tool_choice.")
-        names = set(map(_name, required(allowed, "tools", list, "tool_choice.allowed_tools.")))
-        tools, choice = [tool for tool in tools if _name(tool) in names], allowed.get("mode")
+        names = set(map(tool_name, required(allowed, "tools", list, "tool_choice.allowed_tools.")))
+        tools, choice = [tool for tool in tools if tool_name(tool) in names], allowed.get("mode")
     if choice in (None, "auto", "none"):
         return [] if choice == "none" else tools, False, None
     if choice == "required":
-        if not any(map(_name, tools)):
+        if not any(map(tool_name, tools)):
             raise invalid("tool_choice", "asks for a call, so tools must hold a function")
         return tools, True, None
-    if not _name(choice):
+    if not tool_name(choice):
         raise invalid("tool_choice", 'must be "auto", "none", "required" or a named function')
-    if _name(choice) not in map(_name, tools):
+    if tool_name(choice) not in map(tool_name, tools):
         raise invalid("tool_choice", "names a function that is not in tools")
-    return tools, True, _name(choice)
+    return tools, True, tool_name(choice)

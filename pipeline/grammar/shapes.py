@@ -2,18 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
-from urllib.parse import unquote
 
 from attrs import frozen
 
 from pipeline.grammar.errors import GrammarError
+from stages.values.schema import listed, pointed_at, type_names
 
 # A value must satisfy all of these schemas. With none, it may be anything.
 Schemas: TypeAlias = tuple[Any, ...]
 _Flat: TypeAlias = tuple[Mapping[str, Any], ...]  # the same, with references and branches already followed
 
 KINDS = ("string", "number", "integer", "boolean", "null", "array", "object")
-_ALIASES = {"str": "string", "int": "integer", "bool": "boolean", "list": "array", "dict": "object", "float": "number"}
 _MOST_BRANCHES = 1024  # `allOf` over `anyOf` multiplies them
 _MOST_VISITS = 50_000  # a short schema can unfold to any size
 _MOST_COUNTED_ITEMS = 64  # engines unroll a counted repetition
@@ -108,32 +107,25 @@ class Shapes:
             raise GrammarError(f"its references and branches unfold to more than {_MOST_VISITS} schemas")
         inside = (*inside, id(schema))
         referent = [self._referent(schema["$ref"])] if "$ref" in schema else []
-        flats = _product([(schema,)], self._every((*referent, *_listed(schema.get("allOf"))), inside))
+        flats = _product([(schema,)], self._every((*referent, *listed(schema.get("allOf"))), inside))
         for word in ("anyOf", "oneOf"):
-            if branches := _listed(schema.get(word)):
+            if branches := listed(schema.get(word)):
                 flats = _product(flats, [flat for branch in branches for flat in self._branches(branch, inside)])
         return [*flats, ({"type": "null"},)] if schema.get("nullable") is True else flats
 
     def _referent(self, reference: Any) -> Any:
         if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
             raise GrammarError(f"$ref {reference!r} is not a pointer into the tool's own schema, such as '#/$defs/a'")
-        node = self._root
         try:
-            for step in unquote(reference).split("/")[1:]:
-                node = node[int(step) if isinstance(node, list) else step.replace("~1", "/").replace("~0", "~")]
-        except (LookupError, TypeError, ValueError):
+            return pointed_at(self._root, reference)
+        except LookupError:
             raise GrammarError(f"$ref {reference!r} points at nothing") from None
-        return node
 
 
 def _product(left: list[_Flat], right: list[_Flat]) -> list[_Flat]:
     if len(left) * len(right) > _MOST_BRANCHES:
         raise GrammarError(f"a schema has more than {_MOST_BRANCHES} combinations of branches")
     return [tuple({id(schema): schema for schema in a + b}.values()) for a in left for b in right]
-
-
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, (list, tuple)) else []
 
 
 def _shapes(flat: _Flat) -> Iterator[Shape]:
@@ -151,11 +143,9 @@ def _shapes(flat: _Flat) -> Iterator[Shape]:
 
 
 def _kinds(schema: Mapping[str, Any]) -> set[str]:
-    names = [schema["type"]] if isinstance(schema.get("type"), str) else _listed(schema.get("type"))
-    if not names:  # as the parser reads it
+    kinds = set(type_names(schema))
+    if not kinds:  # as the parser reads it
         return {"object"} if "properties" in schema else {"array"} if "items" in schema else set(KINDS)
-    words = {"null" if name is None else str(name).lower() for name in names}
-    kinds = {_ALIASES.get(word, word) for word in words}
     return set(KINDS) if not kinds.issubset(KINDS) else kinds | {"integer"} if "number" in kinds else kinds
 
 
@@ -187,7 +177,7 @@ def _array(flat: _Flat) -> Array:
         items = schema.get("items", True)
         is_tuple = isinstance(items, (list, tuple))  # the spelling before `prefixItems`
         rest = schema.get("additionalItems", True) if is_tuple else items
-        parts.append((_listed(items if is_tuple else schema.get("prefixItems")), rest))
+        parts.append((listed(items if is_tuple else schema.get("prefixItems")), rest))
     size = max((len(first) for first, _ in parts), default=0)
     first = tuple(tuple(each[i] if i < len(each) else rest for each, rest in parts) for i in range(size))
     least, most = ([s[word] for s in flat if type(s.get(word)) is int] for word in ("minItems", "maxItems"))
@@ -208,7 +198,7 @@ def _object(flat: _Flat) -> Object:
         )
         for schema in flat
     ]
-    required = [key for schema in flat for key in _listed(schema.get("required")) if isinstance(key, str)]
+    required = [key for schema in flat for key in listed(schema.get("required")) if isinstance(key, str)]
     keys = dict.fromkeys([*(key for properties, _ in parts for key in properties), *required])
     members = {
         key: tuple(each for own, others in parts for each in ([own[key]] if key in own else others) if each is not None)
