@@ -75,7 +75,6 @@ class Actors:
         self._waiting: list[Order] = []  # in the first channel, where it grows until the first actor takes it
         self._dealt: deque[Round] = deque()
         self._backlog = [0 for _ in slots]  # the rounds that each actor has been sent and has not handled
-        self._lane = [next((i for i, lane in enumerate(plan.lanes) if slot in lane), None) for slot in slots]
         self._send_on = [self._sender(slot) for slot in slots]
         self.jobs_in_flight = 0
 
@@ -111,7 +110,7 @@ class Actors:
             del message
 
     def _sender(self, slot: int) -> Callable[[Round], None]:
-        plan, lane = self._plan, self._lane[slot]
+        plan, lane = self._plan, self._plan.lane_at.get(slot)
         if slot == plan.trunk[-1]:
             return self._deal
         if slot == plan.tail[-1]:
@@ -121,7 +120,7 @@ class Actors:
         return partial(self._pass_on, slot + 1)
 
     def _jobs(self, slot: int, round: Round) -> list[Job]:
-        return round.jobs if (lane := self._lane[slot]) is None else round.lanes[lane]
+        return round.jobs if (lane := self._plan.lane_at.get(slot)) is None else round.lanes[lane]
 
     def _handle(self, slot: int, round: Round) -> None:
         _advance(slot, self._jobs(slot, round))

@@ -54,6 +54,7 @@ class Plan:
         self.trunk = tuple(next(slots) for _ in graph.trunk)
         self.lanes = [tuple(next(slots) for _ in lane.stages) for lane in graph.lanes if lane.stages]
         self.tail = tuple(next(slots) for _ in graph.tail)
+        self.lane_at = {slot: index for index, lane in enumerate(self.lanes) for slot in lane}
         self.before_last = frozenset(lane[-1] for lane in self.lanes if len(self.tail) == 1)
         takes = [lane.takes for lane in graph.lanes if lane.stages]
         self.lane_of = ByType(lambda kind: next((i for i, each in enumerate(takes) if issubclass(kind, each)), None))
@@ -65,7 +66,7 @@ class Plan:
         def route(kind: type) -> tuple[int, ...]:
             if kind is Finish:
                 return tuple(range(slot + 1, len(self.factories)))
-            own = next((i for i, lane in enumerate(self.lanes) if slot in lane), self.lane_of[kind])
+            own = self.lane_at.get(slot, self.lane_of[kind])
             return tuple(
                 each for each in (*self.trunk, *(() if own is None else self.lanes[own]), *self.tail) if each > slot
             )

@@ -21,7 +21,9 @@ def bare(value, spell=js):
 
 
 def xml(name, arguments, pad="\n", wrapper="tool_call", spell=js):
-    body = "".join(f"<parameter={k}>{pad}{bare(v, spell)}{pad}</parameter>\n" for k, v in arguments.items())
+    """`arguments` is a dict or, so that a key can repeat, pairs."""
+    pairs = arguments.items() if isinstance(arguments, dict) else arguments
+    body = "".join(f"<parameter={k}>{pad}{bare(v, spell)}{pad}</parameter>\n" for k, v in pairs)
     return f"<{wrapper}>\n<function={name}>\n{body}</function>\n</{wrapper}>"
 
 

@@ -3,8 +3,7 @@
 import click
 
 from pipeline import grammar
-from pipeline.cli.inputs import fail, read_tools
-from stages.dialects import DIALECTS
+from pipeline.cli.inputs import dialect_option, fail, read_tools
 from stages.options import Start
 
 
@@ -12,14 +11,7 @@ from stages.options import Start
 @click.argument("file", required=False)
 @click.option("--tools", metavar="FILE", help="The same as FILE, as the other commands spell it.")
 @click.option("--tool", metavar="NAME", help="Allow only this tool.  [default: the file's tool_choice, or any tool]")
-@click.option(
-    "--dialect",
-    type=click.Choice(["auto", *DIALECTS]),
-    default="auto",
-    show_default=True,
-    metavar="NAME",
-    help="Hermes or one of the Qwen XML line; auto is Qwen XML.",
-)
+@dialect_option("Hermes or one of the Qwen XML line; auto is Qwen XML.")
 @click.option(
     "--start",
     type=click.Choice(["reasoning", "content", "unknown"]),

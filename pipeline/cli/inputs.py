@@ -54,6 +54,11 @@ def read_tools(path: str | None) -> dict[str, Any]:
     return options
 
 
+def dialect_option(help: str = "One of those that `unbraid dialects` lists.") -> Callable[[Command], Command]:
+    names = click.Choice(["auto", *DIALECTS])
+    return click.option("--dialect", type=names, default="auto", show_default=True, metavar="NAME", help=help)
+
+
 def parsing_options(command: Command) -> Command:
     """What `parse` and `replay` both take."""
     for option in (
@@ -70,14 +75,7 @@ def parsing_options(command: Command) -> Command:
             type=click.Choice(["reasoning", "content", "unknown"]),
             help="Where the prompt left the model.  [default: unknown]",
         ),
-        click.option(
-            "--dialect",
-            type=click.Choice(["auto", *DIALECTS]),
-            default="auto",
-            show_default=True,
-            metavar="NAME",
-            help="One of those that `unbraid dialects` lists.",
-        ),
+        dialect_option(),
         click.option("--tools", metavar="FILE", help="JSON: a list of tools, or a request body. Calls need it."),
         click.argument("file", required=False),
     ):

@@ -9,9 +9,8 @@ from typing import Any
 import click
 from attrs import fields
 
-from pipeline.cli.inputs import Command, fail
+from pipeline.cli.inputs import Command, dialect_option, fail
 from pipeline.gateway.settings import PROFILE_NAMES, Settings
-from stages.dialects import DIALECTS
 
 _SECONDS = click.FloatRange(min=0, min_open=True)
 
@@ -26,7 +25,7 @@ def setting(name: str, kind: Any, help: str, metavar: str | None = None) -> Call
 def upstream_options(command: Command) -> Command:
     """What `serve` and `doctor` both take."""
     for option in (
-        setting("dialect", click.Choice(["auto", *DIALECTS]), "One of those that `unbraid dialects` lists.", "NAME"),
+        dialect_option(),
         setting("profile", click.Choice(PROFILE_NAMES), "The kind of server that the upstream is."),
         click.option("--upstream", required=True, metavar="URL", help="A base URL, like http://127.0.0.1:8080/v1."),
     ):

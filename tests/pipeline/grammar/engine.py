@@ -5,6 +5,7 @@ import json
 import llguidance
 
 from pipeline import grammar
+from tests.rendering import xml
 
 BYTES = llguidance.LLTokenizer("byte")
 NOTATIONS = (grammar.gbnf, grammar.lark)
@@ -30,13 +31,6 @@ def acceptor(text):
         return state.try_consume_tokens(data) == len(data) and state.is_accepting()
 
     return accepts
-
-
-def xml(name, pairs, pad="\n", wrapper="tool_call"):
-    pairs = pairs.items() if isinstance(pairs, dict) else pairs
-    bare = ((key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)) for key, value in pairs)
-    body = "".join(f"<parameter={key}>{pad}{value}{pad}</parameter>\n" for key, value in bare)
-    return f"<{wrapper}>\n<function={name}>\n{body}</function>\n</{wrapper}>"
 
 
 def hermes(name, pairs):
