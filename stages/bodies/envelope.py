@@ -51,7 +51,7 @@ def _read(block: Block) -> Reader[None]:
         if key is True:
             yield
             continue
-        choice, start = JSON.next, cursor.base + cursor.pos
+        choice, start = JSON.next, cursor.offset
         key = "arguments" if key in _ARGUMENTS else key
         if key in seen or (plain and key not in _KEYS):
             raise block.broken(False)

@@ -94,9 +94,8 @@ class Block:
             elif not ended:
                 self.note("missing_closer", cursor.offset, "")
 
-            while (hit := cursor.decide(self.frame.followers, self._accepts)) is True or (hit and self._skips(*hit)):
-                if hit is True:
-                    yield
+            while (hit := (yield from cursor.peek(self.frame.followers, self._accepts))) and self._skips(*hit):
+                pass
             if hit and isinstance(hit[0], Opening):
                 opening, match = hit[0], hit[1]
                 if is_open:
@@ -170,7 +169,7 @@ class Block:
 
     def _head(self, opening: Opening, match: Match) -> Shape:
         cursor = self.cursor
-        fields, start = match.groupdict(), cursor.base + cursor.pos
+        fields, start = match.groupdict(), cursor.offset
         if "here" in fields:
             cursor.pos = match.start("here")
         if opening.shape is None:
@@ -217,7 +216,7 @@ class Block:
             raise self.broken(True)
         if form.where == "alone":
             yield from self._expect_end()
-        if cursor.mark < cursor.base + cursor.pos:
+        if cursor.mark < cursor.offset:
             self.spans.append(Markup(cursor.take()))
         self._send()
         self.spans = cursor.out

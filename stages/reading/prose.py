@@ -120,7 +120,7 @@ class Prose:
         self._passed_markup()
 
     def _passed_markup(self) -> None:
-        self.origin = self.cursor.base + self.cursor.pos
+        self.origin = self.cursor.offset
         if self.markdown:
             self.markdown.seen = self.markdown.origin = self.origin
 
