@@ -22,10 +22,10 @@ SOFT = {"gemma4/vllm-text-before-call"}
 
 def streamed(text, **options):
     """The message for each way of cutting, running and delivering."""
-    cuts = {"whole": [text], "char": list(text), **{f"random{seed}": random_cut(text, seed) for seed in range(2)}}
+    cuts = {"whole": [text], "char": list(text), **{f"random{seed}": random_cut(text, seed) for seed in range(3)}}
     for name, deltas in cuts.items():
         yield f"inline:{name}", pipeline.collect(run_inline(deltas, **options))
-    yield "live:char", pipeline.collect(run_inline(cuts["char"], arguments="live", **options))
+        yield f"live:{name}", pipeline.collect(run_inline(deltas, arguments="live", **options))
     for name in ("whole", "char", "random0"):
         yield f"actors:{name}", pipeline.collect(trio.run(lambda name=name: run_actors(cuts[name], **options)))
 
