@@ -17,7 +17,7 @@ from stages.merger import Merger
 from stages.options import Options
 from stages.protocol import Stage, StageFactory
 from stages.scanner import Scanner
-from stages.spans import Boundary, ContentBoundary, Finish, ReasoningBoundary
+from stages.spans import Boundary, ContentBoundary, Finish, Item, ReasoningBoundary, Token
 from stages.text import Content, Reasoning
 from stages.tool_calls import ToolCalls
 
@@ -33,6 +33,7 @@ __all__ = [
     "Finish",
     "Finished",
     "Heartbeat",
+    "Item",
     "Merger",
     "Note",
     "Options",
@@ -43,6 +44,7 @@ __all__ = [
     "Scanner",
     "Stage",
     "StageFactory",
+    "Token",
     "ToolCall",
     "ToolCalls",
 ]

@@ -26,7 +26,19 @@ NoteKind: TypeAlias = Literal[
     "nested_arguments",
     "type_mismatch",
     "omitted_argument",
+    "unclosed_reasoning",
+    "call_in_reasoning",
+    "bare_call",
+    "undeclared_argument",
+    "missing_argument",
+    "invented_result",
+    "repaired_name",
+    "repaired_envelope",
+    "ambiguous_call",
 ]
+
+# What the characters from `start` to `end` of the output were: (kind, start, end).
+Span: TypeAlias = tuple[Literal["reasoning", "content", "call", "markup"], int, int]
 
 
 class Event(Struct, frozen=True):
@@ -88,9 +100,22 @@ class Heartbeat(Event, frozen=True, gc=False):
 
 
 class Finished(Event, frozen=True, gc=False):
-    """The last event of a stream that did not fail."""
+    """The last event of a stream that did not fail. It is compared and shown by its reason alone."""
 
     reason: FinishReason
+    spans: tuple[Span, ...] = ()
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Finished and other.reason == self.reason
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self.reason)
+
+    def __repr__(self) -> str:
+        return f"Finished(reason={self.reason!r})"
 
 
 class Step(Struct, frozen=True, gc=False):

@@ -75,7 +75,7 @@ class Scanner:
         if not isinstance(item, Finish):
             return (item,)
         spans = self._wake(item.text, item.reason)
-        return (*spans, Finish(item.reason))
+        return (*spans, Finish(item.reason, "", item.stated))
 
     def _wake(self, delta: str, finish: str | None) -> Sequence[Any]:
         cursor = self._cursor

@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from stages.events import ContentDelta, Note, NoteKind, ReasoningDelta
+from stages.events import ContentDelta, Event, Note, NoteKind, ReasoningDelta, Span
 
 # How a value is written: as bare text that its schema types, as text that is a string whatever it looks like, as
 # text that is said to be JSON, or as a literal that the scanner has checked.
@@ -18,11 +18,19 @@ Notation: TypeAlias = Literal["text", "string", "json", "literal"]
 Reason: TypeAlias = Literal["stop", "length"]
 
 
+class Token(str):
+    """A delta that the model wrote as one token of its vocabulary, such as the real `</think>`."""
+
+    __slots__ = ()
+
+
 class Finish(Struct, frozen=True, gc=False):
     """The end of the output, with its last `text` if there is any. Every stage gets one, and must pass it on."""
 
     reason: Reason = "stop"
     text: str = ""
+    stated: bool = True  # false if nobody said how the output ended, so that it may have been cut
+    spans: tuple[Span, ...] = ()  # the deferral stage adds these, for the message
 
     def __post_init__(self) -> None:
         if self.reason not in ("stop", "length"):
@@ -33,18 +41,18 @@ class Finish(Struct, frozen=True, gc=False):
             raise TypeError(f"the last text must be str, not {type(self.text).__name__}: decode it first")
 
 
-class Span(Struct, frozen=True, gc=False):
+class Raw(Struct, frozen=True, gc=False):
     raw: str
 
 
-class Mark(Span, frozen=True):
+class Mark(Raw, frozen=True):
     """Markup outside calls, or with no text a point that the deferral stage must know of."""
 
     kind: Literal["dropped", "reasoning_ended", "not_a_call", "code_closed", "code_lapsed"]
     note: Note | None = None
 
 
-class CallSpan(Span, frozen=True):
+class CallSpan(Raw, frozen=True):
     """The base of the spans that belong to calls."""
 
 
@@ -117,8 +125,12 @@ class ContentBoundary(Boundary, frozen=True):
     pass
 
 
+# All that the built-in stages take or send. A stage of the user's may add types of its own.
+Item: TypeAlias = str | Event | Raw | Stranded | Boundary | Finish
+
+
 def raw_text(item: object) -> str:
     """The part of the output that an item from the scanner stands for."""
-    if isinstance(item, Span):
+    if isinstance(item, Raw):
         return item.raw
     return item.text if isinstance(item, (ReasoningDelta, ContentDelta)) else ""
