@@ -3,8 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pipeline.graph import DEFAULT_GRAPH, Graph, GraphError
-from pipeline.inline import Parser, iterate, parse
+from pipeline._graph import DEFAULT_GRAPH, Graph, GraphError
+from pipeline._inline import Parser, iterate, parse
 from pipeline.message import collect
 from stages.errors import LimitError
 from stages.events import (
@@ -26,9 +26,9 @@ from stages.spans import Finish
 from stages.start import start_of
 
 if TYPE_CHECKING:
-    from pipeline.batch import Batch
-    from pipeline.service import Pipeline, Statistics, open_pipeline
-    from pipeline.stream import Steps
+    from pipeline._batch import Batch
+    from pipeline._service import Pipeline, Statistics, open_pipeline
+    from pipeline._stream import Steps
 
 __all__ = [
     "DEFAULT_GRAPH",
@@ -68,5 +68,5 @@ if not TYPE_CHECKING:
         if name in ("grammar", "testing", "wire"):
             return import_module(f"pipeline.{name}")
         if name in __all__:
-            return getattr(import_module("pipeline.service"), name)
+            return getattr(import_module("pipeline._service"), name)
         raise AttributeError(f"module 'pipeline' has no attribute {name!r}")

@@ -9,10 +9,10 @@ import msgspec
 import trio
 from attrs import Factory, define, frozen
 
-from pipeline.graph import DEFAULT_GRAPH, Graph
-from pipeline.inline import Parser
+from pipeline._graph import DEFAULT_GRAPH, Graph
+from pipeline._inline import Parser
+from pipeline._service import open_pipeline
 from pipeline.message import collect
-from pipeline.service import open_pipeline
 from stages import CallDelta, ContentDelta, Event, Finish, Note, ReasoningDelta, ToolCall
 from stages.events import Message, Step
 from stages.options import OptionArguments

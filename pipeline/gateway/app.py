@@ -10,6 +10,7 @@ from typing import Any
 import trio
 
 from pipeline import wire
+from pipeline._service import Pipeline, open_pipeline
 from pipeline.gateway import replies
 from pipeline.gateway.asgi import ClientLeft, Exchange, Receive, Scope, Send
 from pipeline.gateway.asking import Asker
@@ -21,7 +22,6 @@ from pipeline.gateway.relay import Relay
 from pipeline.gateway.settings import Settings
 from pipeline.gateway.turn import Turn, read_chat
 from pipeline.gateway.upstream import Transports, Upstream, forwarded, returned, stalled
-from pipeline.service import Pipeline, open_pipeline
 from pipeline.wire.serial import loads
 from stages.errors import LimitError
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import trio
 
-from pipeline.batch import Batch
+from pipeline._batch import Batch
 from pipeline.gateway.asking import Asked
 from pipeline.gateway.choice import Choice, Lane
 from pipeline.gateway.failure import Failure, Reported, not_chat, upstream_fault

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from string import ascii_letters, digits
 from typing import Any
 
+from pipeline._inline import parse
 from pipeline.grammar.errors import GrammarError
 from pipeline.grammar.markers import Markers, Tags
 from pipeline.grammar.notation import Notation, either
@@ -13,7 +14,6 @@ from pipeline.grammar.order import Member, any_order
 from pipeline.grammar.shapes import Array, Constant, Object, Scalar, Schemas, Shape, Shapes, identity, kind_of
 from pipeline.grammar.text import raw_value
 from pipeline.grammar.values import Lexemes, Values
-from pipeline.inline import parse
 from stages.dialects import Dialect
 from stages.options import Limits, Start
 from stages.values.schema import Schema, Types, typed

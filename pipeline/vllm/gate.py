@@ -7,7 +7,7 @@ is. It starts again only if a token that it read was taken back.
 
 from collections.abc import Sequence
 
-from pipeline.inline import Parser
+from pipeline._inline import Parser
 from pipeline.vllm.tokens import TAIL, Tokens
 
 _CONTEXT = 4  # tokens before a piece, which can change how it decodes

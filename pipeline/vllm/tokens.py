@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, Literal, TypeAlias
 
-from pipeline.inline import Parser
+from pipeline._inline import Parser
 from stages.dialects import Dialect
 from stages.start import start_of
 

@@ -7,12 +7,12 @@ from typing import Any, Unpack
 import trio
 from attrs import frozen
 
-from pipeline.actors import Actors
-from pipeline.batch import Batch
-from pipeline.graph import DEFAULT_GRAPH, Graph
-from pipeline.inline import check_source
-from pipeline.plan import Plan, plan_of
-from pipeline.stream import Guard, Steps
+from pipeline._actors import Actors
+from pipeline._batch import Batch
+from pipeline._graph import DEFAULT_GRAPH, Graph
+from pipeline._inline import check_source
+from pipeline._plan import Plan, plan_of
+from pipeline._stream import Guard, Steps
 from stages import Finish, Options
 from stages.options import OptionArguments
 
