@@ -1,0 +1,40 @@
+"""JSON for the wire. msgspec refuses lone surrogates, which JSON allows and models write, so those take a slow path."""
+
+import json
+from typing import Any, TypeAlias
+
+import msgspec
+
+Json: TypeAlias = dict[str, Any]
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder().decode
+# Legal in a JSON string, but a client that cuts a stream with `str.splitlines` breaks the event there.
+_LINE_BREAKS = [(mark.encode(), json.dumps(mark)[1:-1].encode()) for mark in "\x85\u2028\u2029"]
+
+
+def dumps(value: Any) -> bytes:
+    """UTF-8 JSON on one line, whatever the strings in it hold."""
+    try:
+        data = _encode(value)
+    except UnicodeEncodeError:
+        return json.dumps(value, separators=(",", ":")).encode()
+    if not data.isascii():
+        for mark, escape in _LINE_BREAKS:
+            data = data.replace(mark, escape)
+    return data
+
+
+def loads(data: bytes | str, *, constants: bool = False) -> Any:
+    """Raises ValueError. `constants` admits NaN and Infinity, which Python servers write in logprobs."""
+    try:
+        try:
+            return _decode(data)
+        except ValueError:
+            return json.loads(data, parse_constant=None if constants else _refuse)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not a JSON value")
