@@ -1,5 +1,7 @@
 """When things come out: text is held only while it may still be something else."""
 
+import re
+
 import pytest
 
 import pipeline
@@ -7,6 +9,20 @@ from tests.rendering import STYLES, hermes, tool, xml
 
 TOOLS = [tool("run", ["cmd"], cmd="string", n="integer", note=["string", "null"])]
 X = xml("run", {"cmd": "ls"})
+TOKEN = re.compile(r"</?[^<>\s]*>|\[[A-Z_/]+\]| ?\w+|\s+|.", re.DOTALL)  # much as a tokenizer would cut
+CUTS = pytest.mark.parametrize("cut", [list, TOKEN.findall], ids=["character", "token"])
+# One style for each kind of body and of think marker.
+KINDS = [
+    "qwen3-xml",
+    "hermes",
+    "mistral-v13",
+    "llama-python",
+    "bare-json",
+    "deepseek-v4",
+    "glm-4.7",
+    "gemma4",
+    "harmony",
+]
 
 
 def so_far(text, start="content", **options):
@@ -17,6 +33,61 @@ def so_far(text, start="content", **options):
 
 def fragments(steps):
     return "".join(call.arguments for step in steps for call in step.tool_calls)
+
+
+def released(steps):
+    events = [event for step in steps for event in step.events]
+    message = pipeline.collect(steps)
+    others = [type(event).__name__ for event in events if type(event) in (pipeline.ReasoningEnded, pipeline.Note)]
+    sent = fragments(steps).rstrip('"')  # a live string's closing quote may wait for what follows it
+    return message.reasoning, message.content, sent, len(message.tool_calls), others
+
+
+def assert_never_late(deltas, **options):
+    """After each delta, all is out that would be if the text so far had come in one piece."""
+    parser, steps = pipeline.Parser(tools=TOOLS, **options), []
+    for count, delta in enumerate(deltas, 1):
+        steps.append(parser.feed(delta))
+        text = "".join(deltas[:count])
+        assert released(steps) == released([pipeline.Parser(tools=TOOLS, **options).feed(text)]), text
+
+
+@CUTS
+@pytest.mark.parametrize("arguments", ["whole", "live"])
+@pytest.mark.parametrize("name", KINDS)
+def test_small_deltas_make_no_part_of_a_call_late(name, arguments, cut):
+    text = STYLES[name].turn("a < b", [("run", {"cmd": "a <b ]", "n": 12}), ("run", {"cmd": "c"})])
+    assert_never_late(cut(text), start="content", arguments=arguments)
+
+
+@CUTS
+@pytest.mark.parametrize("start", ["content", "reasoning", "unknown"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a <b, [c] and {d} `e` <tool_call> f </thin g\n</think>\n\nh <|im_ i [ru] j <k",
+        f"See `{X}` or\n```\nx\n```\ny",
+        f"{X[:50]}</think>\nNo.",
+        f"{X}\nNo.\n</think>\nYes.",
+        '{"name": "rx"} and [run(1)] <function=x> b',
+    ],
+    ids=["near misses", "code", "closer in a value", "draft", "not calls"],
+)
+def test_small_deltas_make_no_text_late(text, start, cut):
+    assert_never_late(cut(text), start=start)
+
+
+@CUTS
+@pytest.mark.parametrize("name", KINDS)
+def test_each_word_of_prose_comes_in_its_own_step(name, cut):
+    opener, closer = STYLES[name].think
+    closer += "<|channel|>final<|message|>" * (name == "harmony")
+    parser = pipeline.Parser(tools=TOOLS, start="content")
+    for marker, lane in ((opener, "reasoning"), (closer, "content")):
+        for delta in cut(marker + "Well, it"):
+            parser.feed(delta)
+        for delta in cut("'s 3, or about 3."):
+            assert getattr(parser.feed(delta), lane).strip() == delta.strip()
 
 
 @pytest.mark.parametrize(
