@@ -54,21 +54,20 @@ def _turn(
     options = Options(tools=tools, tool_choice=choice, dialect=dialect, start=start)
     if not options.tools.must_call:
         raise GrammarError(f"tool_choice={choice!r} forces no call, so it needs no grammar: pass 'required' or a tool")
-    if not tools:
+    if not options.tools:
         raise GrammarError("a call is required, but there are no tools")
     markers = markers_of(options.dialect)
     if start == "reasoning" and markers.think is None:
         raise GrammarError(f"dialect {options.dialect.name!r} has no think markers: pass start='content'")
 
     calls, bodies = Calls(rules, markers, options.dialect, start), []
-    for name, function in {tool["function"]["name"]: tool["function"] for tool in tools}.items():
-        if options.tools.offers(name):
-            try:
-                bodies.append(calls.call(name, function.get("parameters")))
-            except GrammarError as error:
-                raise GrammarError(f"tool {name!r}: {error}") from None
-            except RecursionError:
-                raise GrammarError(f"tool {name!r}: its schema is nested too deeply") from None
+    for name, parameters, _ in options.tools.offered():
+        try:
+            bodies.append(calls.call(name, parameters))
+        except GrammarError as error:
+            raise GrammarError(f"tool {name!r}: {error}") from None
+        except RecursionError:
+            raise GrammarError(f"tool {name!r}: its schema is nested too deeply") from None
 
     gap = '"\\n"{0,2}'
     opener = [rules.lexeme("open", f"{gap} {rules.marker(markers.opener)}")]
