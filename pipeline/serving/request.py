@@ -18,8 +18,7 @@ CONSTRAINTS = frozenset(["grammar", "json_schema", "structured_outputs", "ebnf",
 
 _MOST_CHOICES = 128
 _MOST_STOPS, _LONGEST_STOP = 64, 1024  # each is searched for at every delta
-_PLACE = re.compile(r"(.*?)(?: - at `\$(.*)`)?", re.DOTALL)  # as msgspec words its errors
-_MISSING = re.compile("Object missing required field `(.*)`")
+_MISSING = re.compile("Object missing required field `(.*)`")  # as msgspec words it
 
 
 class RequestError(ValueError):
@@ -35,7 +34,8 @@ def convert(value: Any, kind: type[T], where: str = "") -> T:
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
-        problem, place = _PLACE.findall(str(error))[0]
+        problem, _, place = str(error).partition(" - at `$")
+        place = place.removesuffix("`")
         if missing := _MISSING.fullmatch(problem):
             raise RequestError(f"{where}{place}.{missing[1]}".lstrip("."), "is required") from None
         raise RequestError((where + place).lstrip("."), f"is not valid: {problem}") from None
