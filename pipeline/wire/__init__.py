@@ -1,7 +1,25 @@
-"""Steps as the bytes that OpenAI and Anthropic clients read. Nothing here does I/O."""
+"""The protocols that clients speak. Each has one file, which decodes its request and encodes its reply, with no I/O."""
 
-from pipeline.wire.anthropic import MessageEncoder, message, message_error
-from pipeline.wire.openai import ChatEncoder, Extra, chat_error, completion
-from pipeline.wire.serial import dumps
+from pipeline.serving.serial import dumps
+from pipeline.serving.updates import Extra
+from pipeline.wire._chat import CHAT, ChatEncoder, chat_error, completion
+from pipeline.wire._messages import MESSAGES, MessageEncoder, message, message_error
+from pipeline.wire._messages import read_count as read_count
+from pipeline.wire._protocol import Protocol as Protocol
+from pipeline.wire._protocol import Reply as Reply
+from pipeline.wire._responses import RESPONSES, ResponseEncoder, response
 
-__all__ = ["ChatEncoder", "Extra", "MessageEncoder", "chat_error", "completion", "dumps", "message", "message_error"]
+PROTOCOLS = (CHAT, MESSAGES, RESPONSES)  # those that the gateway serves
+
+__all__ = [
+    "ChatEncoder",
+    "Extra",
+    "MessageEncoder",
+    "ResponseEncoder",
+    "chat_error",
+    "completion",
+    "dumps",
+    "message",
+    "message_error",
+    "response",
+]

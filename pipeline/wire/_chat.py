@@ -1,25 +1,40 @@
-"""OpenAI's Chat Completions: chunks as server-sent events, and whole completions."""
+"""OpenAI's Chat Completions. Its request is the gateway's own, so only the reply needs wording."""
 
 import os
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-
-from msgspec import Struct
+from typing import Any
 
 from pipeline.message import collect
-from pipeline.wire.serial import Json, dumps
+from pipeline.serving.request import Request, read_chat
+from pipeline.serving.serial import Json, dumps
+from pipeline.serving.updates import Extra, Update, merge
+from pipeline.wire._blocks import UNFINISHED, finish_reason
+from pipeline.wire._protocol import Protocol, Reply
 from stages.events import CallDelta, ContentDelta, Finished, Heartbeat, Message, ReasoningDelta, Step, ToolCall
 
 _KEEP_ALIVE = b": keep-alive\n\n"
 _TEXT = b'%b{"index":%d,"delta":{%b:%b},"finish_reason":null}]}\n\n'
 
 
-class Extra(Struct):
-    """More fields for a choice, at each of its levels. They win over the encoder's own."""
+class _CallNumbers:
+    """Numbers one choice's calls from 0 as they are sent. The SDK raises on a gap, which a removed call would leave."""
 
-    choice: Json = {}
-    message: Json = {}  # in a chunk, the delta
-    calls: dict[int, Json] = {}  # by the call's index
+    def __init__(self) -> None:
+        self._count = 0
+        self._live: dict[int, int] = {}  # the number of each open call, by its index in the steps
+        self.any_whole = False
+
+    def number(self, call: ToolCall | CallDelta) -> int | None:
+        """None for a fragment of a call whose beginning was not sent."""
+        if call.name is not None:
+            self._live[call.index] = self._count
+            self._count += 1
+        if call.index in self._live and (isinstance(call, ToolCall) or call.done):
+            self.any_whole = True
+            return self._live.pop(call.index)
+        return self._live.get(call.index)
 
 
 class ChatEncoder:
@@ -34,6 +49,7 @@ class ChatEncoder:
         self._text_fields = {ContentDelta: b'"content"', ReasoningDelta: dumps(reasoning_field)}
         self._begun: set[int] = set()
         self._finished: set[int] = set()
+        self._calls: defaultdict[int, _CallNumbers] = defaultdict(_CallNumbers)
         self.set_fields(fields or {})
 
     def set_fields(self, fields: Json) -> None:
@@ -56,10 +72,10 @@ class ChatEncoder:
                 delta["content"] = event.text
             elif type(event) is ReasoningDelta:
                 delta[self._reasoning_field] = event.text
-            elif isinstance(event, (ToolCall, CallDelta)):
-                delta["tool_calls"] = [{"index": event.index, **_call(event, extra)}]
+            elif isinstance(event, (ToolCall, CallDelta)) and (number := self._calls[index].number(event)) is not None:
+                delta["tool_calls"] = [{"index": number, **_call(event, extra)}]
             elif type(event) is Finished:
-                reason = event.reason
+                reason = finish_reason(event.reason, self._calls[index].any_whole)
                 self._finished.add(index)
             else:
                 idle = _KEEP_ALIVE if type(event) is Heartbeat else idle
@@ -83,7 +99,7 @@ class ChatEncoder:
         It is an error if the steps of any choice did not finish.
         """
         if not self._finished or self._begun != self._finished:
-            return self.error("the output stopped before it was finished")
+            return self.error(UNFINISHED)
         counts = b"" if usage is None else b'%b],"usage":%b}\n\n' % (self._head, dumps(usage))
         return counts + b"data: [DONE]\n\n"
 
@@ -111,7 +127,8 @@ def completion(
         if whole.tool_calls:
             message["tool_calls"] = [_call(call, extra) for call in whole.tool_calls]
         own = {"index": index, "message": message | extra.message, "logprobs": None}
-        written.append({**own, "finish_reason": whole.finish_reason, **extra.choice})
+        reason = finish_reason(whole.finish_reason, bool(whole.tool_calls))
+        written.append({**own, "finish_reason": reason, **extra.choice})
     body = {**_identity(model), **(fields or {}), "object": "chat.completion", "choices": written}
     return body if usage is None else {**body, "usage": usage}
 
@@ -131,3 +148,57 @@ def _call(call: ToolCall | CallDelta, extra: Extra | None) -> Json:
         return {"function": {"arguments": call.arguments}}
     own = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
     return own if extra is None else own | extra.calls.get(call.index, {})
+
+
+class _ChatReply(Reply):
+    """A whole reply is the updates of a streamed one, joined."""
+
+    def __init__(self, request: Request, reasoning_field: str) -> None:
+        self._request, self._reasoning_field = request, reasoning_field
+        self._encoder = ChatEncoder(request.model, reasoning_field=reasoning_field)
+        self._fields: Json = {}
+        self._steps: defaultdict[int, list[Step]] = defaultdict(list)
+        self._extras: defaultdict[int, Extra] = defaultdict(Extra)
+
+    def set_fields(self, fields: Json) -> None:
+        self._encoder.set_fields(fields)
+        self._fields |= fields
+
+    def write(self, update: Update) -> bytes:
+        if self._request.streamed:
+            return self._encoder.encode(update.step, update.index, update.extra)
+        self._steps[update.index].append(update.step)
+        if update.extra is not None:
+            extra = self._extras[update.index]
+            merge(extra.choice, update.extra.choice)
+            merge(extra.message, update.extra.message, join_text=True)
+            extra.calls |= update.extra.calls
+        return b""
+
+    def keep_alive(self) -> bytes:
+        return self._encoder.keep_alive()
+
+    def end(self, usage: Json | None) -> bytes:
+        if self._request.streamed:
+            return self._encoder.end(usage if self._request.stream_options.get("include_usage") else None)
+        order = sorted(self._steps)
+        whole = completion(
+            *[self._steps[index] for index in order],
+            extras=[self._extras[index] for index in order],
+            model=self._request.model,
+            usage=usage,
+            reasoning_field=self._reasoning_field,
+            fields=self._fields,
+        )
+        return dumps(whole)
+
+    def error(self, message: str, status: int, fields: Json | None) -> bytes:
+        return self._encoder.error(message, status, fields)
+
+
+def _read(body: Any, reasoning_field: str) -> tuple[Request, Reply]:
+    request = read_chat(body)
+    return request, _ChatReply(request, reasoning_field)
+
+
+CHAT = Protocol(route="/v1/chat/completions", read=_read, error=chat_error)

@@ -1,0 +1,100 @@
+"""Builds chat messages from a conversation that is written as blocks or items, and the request around them.
+
+Each block is translated alone, whatever follows it. So a later turn never changes the earlier part of the prompt, and
+the server's prefix cache keeps working.
+"""
+
+from collections.abc import Container
+
+from pipeline.serving.serial import Json
+
+
+class History:
+    """Takes a conversation in order. What the assistant does between two other messages becomes one message."""
+
+    def __init__(self) -> None:
+        self._messages: list[Json] = []
+        self._reasoning: list[str] = []
+        self._answers: list[str] = []
+        self._calls: list[Json] = []
+        self._images: list[Json] = []  # from tool results, which can hold only text; the next user message shows them
+
+    def think(self, text: str) -> None:
+        self._show_images()
+        self._reasoning.append(text)
+
+    def answer(self, text: str) -> None:
+        self._show_images()
+        self._answers.append(text)
+
+    def call(self, id: str, name: str, arguments: str) -> None:
+        self._show_images()
+        self._calls.append({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}})
+
+    def result(self, id: str, parts: list[Json], prefix: str = "") -> None:
+        self._end_assistant()
+        self._images += [part for part in parts if part["type"] != "text"]
+        self._messages.append({"role": "tool", "tool_call_id": id, "content": prefix + text_of(parts)})
+
+    def say(self, role: str, parts: list[Json]) -> None:
+        """A user or system message."""
+        self._end_assistant()
+        if role == "user":
+            parts, self._images = self._images + parts, []
+        self._show_images()
+        only_text = all(part["type"] == "text" for part in parts)  # many templates take nothing but a string
+        self._messages.append({"role": role, "content": text_of(parts) if only_text else parts})
+
+    def messages(self) -> list[Json]:
+        self._end_assistant()
+        self._show_images()
+        return self._messages
+
+    def _show_images(self) -> None:
+        if self._images:
+            self.say("user", [])
+
+    def _end_assistant(self) -> None:
+        if self._reasoning or self._answers or self._calls:
+            message: Json = {"role": "assistant", "content": _paragraphs(self._answers)}
+            if reasoning := _paragraphs(self._reasoning):
+                message["reasoning_content"] = reasoning
+            if self._calls:
+                message["tool_calls"] = self._calls
+            self._messages.append(message)
+            self._reasoning, self._answers, self._calls = [], [], []
+
+
+def text_part(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def image_part(url: str) -> Json:
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+def placeholder(what: str) -> Json:
+    """Stands for a block that chat has no place for. Clients resend their history, so a refusal would end it."""
+    return text_part(f"[{what} left out: this server cannot show it to the model]")
+
+
+def text_of(parts: list[Json]) -> str:
+    return _paragraphs([part["text"] for part in parts if part["type"] == "text"])
+
+
+def function_tool(name: str, description: str | None, parameters: Json | None, strict: bool | None) -> Json:
+    function = {"name": name, "description": description, "strict": strict, "parameters": parameters}
+    return {"type": "function", "function": without(function, ())}
+
+
+def named_choice(name: str) -> Json:
+    return {"type": "function", "function": {"name": name}}
+
+
+def without(fields: Json, names: Container[str]) -> Json:
+    """The fields that are not null, less those with these names."""
+    return {name: value for name, value in fields.items() if value is not None and name not in names}
+
+
+def _paragraphs(texts: list[str]) -> str:
+    return "\n\n".join(filter(None, texts))
