@@ -39,6 +39,8 @@ def convert(value: Any, kind: type[T], where: str = "") -> T:
         if missing := _MISSING.fullmatch(problem):
             raise RequestError(f"{where}{place}.{missing[1]}".lstrip("."), "is required") from None
         raise RequestError((where + place).lstrip("."), f"is not valid: {problem}") from None
+    except UnicodeEncodeError:
+        raise RequestError(where, "has half of a surrogate pair in a field's name") from None
 
 
 class Request(Struct, frozen=True, kw_only=True, dict=True):

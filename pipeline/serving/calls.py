@@ -1,0 +1,62 @@
+"""The calls that a server parsed itself, joined from the fragments in its deltas."""
+
+from typing import Any
+
+from attrs import Factory, define
+
+from pipeline.serving.serial import Json, dumps, loads
+from stages.options import Limits
+from stages.values import strict_json
+
+_OWN = frozenset(["index", "id", "type", "function"])
+
+
+@define
+class ServerCall:
+    id: str = ""
+    name: str = ""
+    fragments: list[str] = Factory(list)  # of the arguments
+    fields: Json = Factory(dict)  # that only the server knows the meaning of
+
+    @property
+    def written(self) -> str:
+        return "".join(self.fragments)
+
+    def arguments(self) -> str | None:
+        """The arguments as a strict JSON object, if they are one."""
+        try:
+            text = strict_json.normalise(self.written, Limits().depth)[0]
+            if text.startswith('"'):  # encoded twice
+                text = strict_json.normalise(loads(text), Limits().depth)[0]
+        except ValueError:
+            return None
+        return text if text.startswith("{") else None
+
+    def is_followed_by(self, id: Any, name: Any, arguments: Any) -> bool:
+        """Whether a fragment with this call's index begins another call."""
+        if not (name and self.name):
+            return False
+        if id and self.id:
+            return str(id) != self.id
+        return (name != self.name or arguments not in (None, "")) and self.arguments() is not None
+
+
+class ServerCalls:
+    def __init__(self) -> None:
+        self.calls: list[ServerCall] = []
+        self._by_index: dict[int | None, ServerCall] = {}
+
+    def add(self, fragment: Json) -> None:
+        """Some servers number every call 0, or not at all, and some repeat the name in each fragment."""
+        function = fragment.get("function") or {}
+        id, name, arguments = fragment.get("id"), function.get("name"), function.get("arguments")
+        call = self._by_index.get(fragment.get("index"))
+        if call is None or call.is_followed_by(id, name, arguments):
+            call = self._by_index[fragment.get("index")] = ServerCall()
+            self.calls.append(call)
+        call.id = call.id or str(id or "")
+        if name and name != call.name:
+            call.name += name
+        if arguments is not None:
+            call.fragments.append(arguments if isinstance(arguments, str) else dumps(arguments).decode())
+        call.fields |= {key: value for key, value in fragment.items() if key not in _OWN and value is not None}
