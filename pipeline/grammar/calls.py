@@ -11,11 +11,12 @@ from pipeline.grammar.errors import GrammarError
 from pipeline.grammar.markers import Markers, Tags
 from pipeline.grammar.notation import Notation, either
 from pipeline.grammar.order import Member, any_order
-from pipeline.grammar.shapes import Array, Constant, Object, Scalar, Schemas, Shape, Shapes, identity, kind_of
+from pipeline.grammar.shapes import Array, Constant, Object, Scalar, Schemas, Shape, Shapes, identity
 from pipeline.grammar.text import raw_value
 from pipeline.grammar.values import Lexemes, Values
 from stages.dialects import Dialect
 from stages.options import Limits, Start
+from stages.values.alternatives import kind_of
 from stages.values.schema import Schema, Types, typed
 
 _ORDINARY = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,63}")  # a name or key that needs no trial

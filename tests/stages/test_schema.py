@@ -23,7 +23,7 @@ def test_a_huge_enum_gives_each_of_its_strings():
         ({"required": "a"}, []),
         ({"required": ["a"], "anyOf": [{"required": ["b", "c"]}, {"required": ["c", "a"]}]}, ["a", "c"]),
         ({"allOf": [{"required": ["a"]}, {"$ref": "#/$defs/b"}], "$defs": {"b": {"required": ["b"]}}}, ["a", "b"]),
-        ({"$ref": "#", "required": ["a"]}, ["a"]),
+        ({"required": ["a"], "nullable": True}, ["a"]),
     ],
 )
 def test_required_keys_are_those_of_every_alternative(root, required):

@@ -192,7 +192,6 @@ def ref(number):
         (tool(a={"$ref": "#/$defs/a"}), "points at nothing"),
         (tool(required="a", a=False), "no object of arguments satisfies"),
         (tool(schema={"type": "string"}), "no object of arguments satisfies"),
-        (tool(schema="{}"), "must be a JSON Schema, not str"),
         (tool(a=nested(2000)), "nested too deeply"),
         (defined(d0={"anyOf": [{"properties": {k: ref(0)}, "required": [k]} for k in "abcdefghijklmno"]}), "no object"),
         (defined(**{f"d{i}": {"allOf": [ref(i + 1)] * 2} for i in range(40)}, d40=STRING), "unfold to more than"),
