@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from pipeline._graph import DEFAULT_GRAPH, Graph, GraphError
 from pipeline._inline import Parser, iterate, parse
 from pipeline.message import collect
+from pipeline.serving.token_parser import TokenParser
 from stages.errors import LimitError
 from stages.events import (
     CallAborted,
@@ -53,6 +54,7 @@ __all__ = [
     "Statistics",
     "Step",
     "Steps",
+    "TokenParser",
     "ToolCall",
     "collect",
     "iterate",

@@ -1,0 +1,128 @@
+"""`TokenParser`: a `Parser` that takes token ids."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from operator import index
+from typing import Any, Protocol, TypeAlias, Unpack
+
+from pipeline._graph import DEFAULT_GRAPH, Graph
+from pipeline._inline import Parser
+from pipeline.serving.vocabulary import Decoder, end_tokens, vocabulary_of
+from stages import Options
+from stages.events import Event, Finished, ReasoningDelta, Span, Step
+from stages.options import OptionArguments
+from stages.spans import Reason
+
+
+class Array(Protocol):
+    """A tensor or a numpy array."""
+
+    def tolist(self) -> Any: ...
+
+
+Ids: TypeAlias = int | Iterable[int] | Array
+
+
+class TokenParser:
+    """Parses one output from its token ids. It takes the options of `Parser`, and `prompt` may be ids too."""
+
+    def __init__(self, tokenizer: Any, *, graph: Graph = DEFAULT_GRAPH, **options: Unpack[OptionArguments]) -> None:
+        vocabulary = self._vocabulary = vocabulary_of(tokenizer)
+        options.setdefault("marker_tokens", vocabulary.marker_tokens)
+        self._parser = Parser(graph=graph, **options)
+        self._decoder = Decoder(vocabulary)
+        self._end_tokens = end_tokens(vocabulary, Options(**options).dialect)
+        self._last: int | None = None  # an end token, which is text only if more follows
+        self._lengths: list[int] = []  # of the text of each token
+        self._markers = 0  # how many of them were markers
+        self._reasoning_tokens = 0
+
+    @property
+    def reasoning_ended(self) -> bool:
+        """True from the step that carries `ReasoningEnded`."""
+        return self._parser.reasoning_ended
+
+    @property
+    def reasoning_tokens(self) -> int:
+        """How many tokens were reasoning, without its markers. It may be off by a few until `finish`."""
+        return self._reasoning_tokens
+
+    @property
+    def ended_turn(self) -> bool:
+        """Whether the last token, padding aside, is one with which the model ends its turn."""
+        return self._last is not None
+
+    def feed(self, ids: Ids) -> Step:
+        """Take more tokens, and return what they released."""
+        events: list[Event] = []
+        for token in _listed(ids):
+            if token < 0 or token in self._vocabulary.markers or self._last is not None:
+                events += self._feed_marker(token)
+            else:
+                events += self._feed_text(self._decoder.decode(token))
+        return Step(tuple(events))
+
+    def finish(self, reason: Reason | None = None) -> Step:
+        """End the stream, and return all that was still held. With no reason, an end token counts as "stop"."""
+        step = self._parser.finish(reason or "stop", self._decoder.flush())
+        for event in step.events:
+            if type(event) is Finished and event.spans:
+                self._reasoning_tokens = _count(self._lengths, [span for span in event.spans if span[0] == "reasoning"])
+        return step
+
+    def _feed_text(self, text: str) -> Sequence[Event]:
+        self._lengths.append(len(text))
+        events = self._parser.feed(text).events
+        for event in events:
+            if type(event) is ReasoningDelta:
+                self._reasoning_tokens = len(self._lengths) - self._markers
+        return events
+
+    def _feed_marker(self, token: int) -> Sequence[Event]:
+        """A marker, padding, or whatever follows an end token."""
+        vocabulary = self._vocabulary
+        if token < 0 or token == vocabulary.pad != vocabulary.eos:  # training labels are padded with -100
+            return ()
+        events: list[Event] = []
+        last, self._last = self._last, None
+        if last is not None and last not in (token, vocabulary.pad):
+            self._markers += 1
+            events += self._feed_text(self._decoder.decode(last))
+        if broken := self._decoder.flush():
+            self._lengths[-1] += len(broken)
+            events += self._parser.feed(broken).events
+        if token in self._end_tokens:
+            self._last = token
+        else:
+            self._markers += token in vocabulary.markers
+            events += self._feed_text(self._decoder.decode(token))
+        return events
+
+
+def _listed(ids: Any) -> list[int]:
+    """The ids of one output, from an int, a list, an array or a batch of one row."""
+    listed = ids.tolist() if hasattr(ids, "tolist") else ids
+    if type(listed) is int:
+        return [listed]
+    try:
+        if not isinstance(listed, (str, bytes)):
+            return [*map(index, listed)]
+    except TypeError:
+        if isinstance(listed, list) and isinstance(listed[0], list):
+            if len(listed) > 1:
+                raise ValueError(f"the ids are a batch of {len(listed)} rows: make a TokenParser for each") from None
+            return _listed(listed[0])
+    raise TypeError(f"a TokenParser takes token ids, not {repr(ids):.40}: for text, use pipeline.Parser")
+
+
+def _count(lengths: list[int], spans: list[Span]) -> int:
+    """How many tokens have text in these spans. A token of part of a character has no length, and counts with it."""
+    starts = list(accumulate(lengths, initial=0))
+    count = upto = 0
+    for _, start, end in spans:
+        first = bisect_left(starts, start)
+        first = max(upto, first if starts[first] == start else first - 1)
+        upto = bisect_left(starts, end)
+        count += upto - first
+    return count
