@@ -10,7 +10,8 @@ from vllm.parser.abstract_parser import Parser
 from vllm.sampling_params import StructuredOutputsParams
 from vllm.tool_parsers.utils import get_function_tools
 
-from pipeline import grammar, inline
+from pipeline import _inline as inline
+from pipeline import grammar
 from pipeline.vllm.formats import forced_dialect, served_dialect
 from pipeline.vllm.tokens import Place, tokens_of
 from stages.events import Note, ToolCall

@@ -3,28 +3,42 @@
 vLLM joins a reasoning parser and a tool parser with a class that shows neither of them enough. In a stream the first is
 not shown the request, so it cannot tell a call from a quotation, and the second is not shown the reasoning. Neither is
 shown the last token of a whole reply, which says whether it was cut off. vLLM reads its own newer formats with one
-`Parser` for both, but has no registry for those. So the two classes here stand for `UnbraidParser`, and `install` wraps
+`Parser` for both, but has no registry for those. So the two classes here stand for `UnbraidParser`, and `register` wraps
 `ParserManager.get_parser` to put it in their place.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache, wraps
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from vllm.parser.abstract_parser import DelegatingParser
-from vllm.parser.parser_manager import ParserManager
-from vllm.reasoning import ReasoningParser, ReasoningParserManager
-from vllm.tool_parsers import ToolParser, ToolParserManager
+from vllm.reasoning import ReasoningParser
+from vllm.tool_parsers import ToolParser
 
 from pipeline.vllm.formats import served_dialect
 from pipeline.vllm.gate import Gate
 from pipeline.vllm.parser import UnbraidParser
 from pipeline.vllm.tokens import tokens_of
 
-NAME = "unbraid"
+
+class _Half:
+    @staticmethod
+    def unbraid_unify(joined: Any) -> type[UnbraidParser]:
+        """The parser to use in place of the class that vLLM made of the two flags."""
+        halves = (joined.reasoning_parser_cls, joined.tool_parser_cls)
+        if not all(issubclass(half, _Half) for half in halves if half):
+            raise TypeError(
+                "unbraid reads reasoning and calls together, so it cannot be paired with another parser: "
+                "pass --reasoning-parser unbraid --tool-call-parser unbraid"
+            )
+        if joined.parse_delta is not DelegatingParser.parse_delta:
+            raise TypeError(f"vLLM reads this model with its own {joined.__name__}: leave out the unbraid flags")
+        flags = {
+            name: getattr(joined, name) for name in ("reasoning_parser_cls", "tool_parser_cls", "tool_strict_level")
+        }
+        return type(UnbraidParser.__name__, (UnbraidParser,), flags)
 
 
-class UnbraidReasoningParser(ReasoningParser):  # type: ignore[misc]
+class ReasoningHalf(_Half, ReasoningParser):  # type: ignore[misc]
     """The engine makes one for each constrained request, and asks it when to switch the grammar on."""
 
     def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
@@ -50,32 +64,5 @@ class UnbraidReasoningParser(ReasoningParser):  # type: ignore[misc]
         return self._gate.has_ended(input_ids, settled)
 
 
-class UnbraidToolParser(ToolParser):  # type: ignore[misc]
+class ToolHalf(_Half, ToolParser):  # type: ignore[misc]
     supports_required_and_named = False  # vLLM's word for forcing bare JSON in place of the model's own format
-
-
-@cache
-def install() -> None:
-    ReasoningParserManager.register_module(NAME, module=UnbraidReasoningParser)
-    ToolParserManager.register_module(NAME, module=UnbraidToolParser)
-    ParserManager.get_parser = staticmethod(_unifying(ParserManager.get_parser))
-
-
-def _unifying(get_parser: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(get_parser)
-    def get_unified_parser(*args: Any, **kwargs: Any) -> Any:
-        joined = get_parser(*args, **kwargs)
-        halves = {name: getattr(joined, name, None) for name in ("reasoning_parser_cls", "tool_parser_cls")}
-        ours = {UnbraidReasoningParser, UnbraidToolParser}
-        if ours.isdisjoint(halves.values()):
-            return joined
-        if not ours.issuperset(filter(None, halves.values())):
-            raise TypeError(
-                "unbraid reads reasoning and calls together, so it cannot be paired with another parser: "
-                "pass --reasoning-parser unbraid --tool-call-parser unbraid"
-            )
-        if joined.parse_delta is not DelegatingParser.parse_delta:
-            raise TypeError(f"vLLM reads this model with its own {joined.__name__}: leave out the unbraid flags")
-        return type(UnbraidParser.__name__, (UnbraidParser,), halves)
-
-    return get_unified_parser

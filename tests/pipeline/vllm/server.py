@@ -24,8 +24,7 @@ from vllm.v1.engine.output_processor import OutputProcessor
 from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
 
-from tests.pipeline.vllm.tokenizer import MODEL
-
+MODEL = "m"
 # `example` is how the system prompt shows a call, and `ending` how the prompt leaves the model.
 TEMPLATE = (
     "{% if tools %}<|im_start|>system\n{{ tools | tojson }}\n{{ example }}<|im_end|>\n{% endif %}"
@@ -40,17 +39,16 @@ class Refused(Exception):
 
 
 @cache
-def model_config(tokenizer):
+def model_config(folder):
     """Making `EngineArgs` is what loads vLLM's plugins."""
-    return EngineArgs(model=MODEL, tokenizer=tokenizer).create_model_config()
+    return EngineArgs(model=folder).create_model_config()
 
 
 class Engine:
     errored = False
 
-    def __init__(self, tokenizer, reasoning_parser, backend):
-        self.model_config = model_config(tokenizer)
-        self.model_config.model_arch_config.vocab_size = 49216  # room for the added markers
+    def __init__(self, folder, reasoning_parser, backend):
+        self.model_config = model_config(folder)
         self.vllm_config = VllmConfig(
             model_config=self.model_config,
             device_config=DeviceConfig("cpu"),
@@ -60,7 +58,7 @@ class Engine:
         self.renderer = self.input_processor.renderer
         self.tokenizer = self.renderer.tokenizer
         self.manager = StructuredOutputManager(self.vllm_config)
-        self.script, self.size = [], 1
+        self.write = None  # from a prompt to the model's output, as text or ids, and how many tokens come in a step
         self.masked = []  # for each token of the last output, whether a grammar narrowed the choice
 
     def check_admission(self, count):
@@ -74,13 +72,17 @@ class Engine:
             Request.from_engine_core_request(core, None),
             OutputProcessor(self.tokenizer, log_stats=False),
         )
-        outputs.add_request(core, None)
+        text = self.tokenizer.decode(core.prompt_token_ids)
+        outputs.add_request(core, text)
+        written, size = self.write(text)
+        ids = self.tokenizer.encode(written, add_special_tokens=False) if isinstance(written, str) else written
+        script = [*ids, self.tokenizer.eos_token_id]
         self.manager.grammar_init(request)
         while request.use_structured_output and not request.structured_output_request.is_grammar_ready:
             await asyncio.sleep(0.002)
         self.masked = []
-        for start in range(0, len(self.script), self.size):
-            new = self._step(request, self.script[start : start + self.size])
+        for start in range(0, len(script), size):
+            new = self._step(request, script[start : start + size])
             step = EngineCoreOutput(core.request_id, new, finish_reason=request.get_finished_reason())
             for output in outputs.process_outputs([step]).request_outputs:
                 yield output
@@ -109,19 +111,20 @@ class Engine:
 
 
 class Server:
-    def __init__(self, tokenizer, reasoning_parser="unbraid", tool_parser="unbraid", backend="auto"):
-        self.engine = engine = Engine(tokenizer, reasoning_parser, backend)
+    def __init__(self, folder, reasoning_parser="unbraid", tool_parser="unbraid", backend="auto", **more_flags):
+        self.engine = engine = Engine(folder, reasoning_parser, backend)
         flags = {
             "reasoning_parser": reasoning_parser,
             "tool_parser": tool_parser,
             "enable_auto_tools": bool(tool_parser),
-            "chat_template": TEMPLATE,
-            "chat_template_content_format": "string",
+            "chat_template": None,
+            "chat_template_content_format": "auto",
             "request_logger": None,
+            **more_flags,
         }
-        models = OpenAIServingModels(engine, [BaseModelPath(MODEL, MODEL)])
-        renderer = OnlineRenderer(engine.model_config, engine.renderer, **flags)
-        self._chat = OpenAIServingChat(engine, models, "assistant", online_renderer=renderer, **flags)
+        self.models = models = OpenAIServingModels(engine, [BaseModelPath(MODEL, folder)])
+        self.renderer = renderer = OnlineRenderer(engine.model_config, engine.renderer, **flags)
+        self.chat_handler = OpenAIServingChat(engine, models, "assistant", online_renderer=renderer, **flags)
         self._responses = OpenAIServingResponses(engine, models, renderer, **flags)
         self._loop = asyncio.new_event_loop()
 
@@ -129,8 +132,7 @@ class Server:
         return self.engine.tokenizer.encode(text, add_special_tokens=False)
 
     def _prepare(self, output, size, start, example, body):
-        ids = self.encode(output) if isinstance(output, str) else output
-        self.engine.script, self.engine.size = [*ids, self.engine.tokenizer.eos_token_id], size or 1
+        self.engine.write = lambda prompt: (output, size or 1)
         extra = {"ending": ENDINGS.get(start, start), "example": example, **body.pop("chat_template_kwargs", {})}
         return {"model": MODEL, "stream": size is not None, "chat_template_kwargs": extra, **body}
 
@@ -144,7 +146,7 @@ class Server:
     def chat(self, output, size=None, start="reasoning", example="", **body):
         """What a client gets when the model writes `output`, `size` tokens a delta or, with None, not streamed."""
         body = {"messages": [{"role": "user", "content": "Go."}], **self._prepare(output, size, start, example, body)}
-        reply = self._ask(self._chat.create_chat_completion, ChatCompletionRequest(**body))
+        reply = self._ask(self.chat_handler.create_chat_completion, ChatCompletionRequest(**body))
         if size is None:
             return _message([reply["choices"][0]["message"]], reply["choices"][0], reply)
         chunks = [json.loads(event.removeprefix("data: ")) for event in reply[:-1]]

@@ -26,10 +26,9 @@ every_delivery = pytest.mark.parametrize("size", [None, 1, 4], ids=["whole", "on
 
 @pytest.fixture(scope="module")
 def serve(tmp_path_factory):
-    from tests.pipeline.vllm.server import Server
+    from tests.pipeline.vllm.server import TEMPLATE, Server
 
-    folder = str(tmp_path_factory.mktemp("tokenizer"))
-    tokenizer.load().save_pretrained(folder)
+    folder = tokenizer.save(tmp_path_factory.mktemp("model"), TEMPLATE)
     return cache(lambda **flags: Server(folder, **flags))
 
 
@@ -103,7 +102,7 @@ def test_a_required_call_is_forced_from_the_closer_and_not_from_a_quoted_opener(
     reply = server.chat(output, size, example=write("name", {}), tools=TOOLS, tool_choice="required")
     assert (reply["reasoning"], reply["content"], reply["calls"]) == (THOUGHT, "", MADE)
     free = len(server.encode(f"{THOUGHT}\n</think>"))
-    steps = range(0, len(server.engine.script), size or 1)
+    steps = range(0, len(server.encode(output)) + 1, size or 1)
     assert server.engine.masked == [position >= free for position in steps]
 
 

@@ -14,3 +14,16 @@ def load(markers=True):
     if markers:
         tokenizer.add_tokens(list(MARKERS))
     return tokenizer
+
+
+def save(folder, template, markers=MARKERS, special=()):
+    """Make a model's folder with no weights, as a server loads it. `special` are markers that decoding may skip."""
+    from transformers import AutoConfig
+
+    tokenizer = load.__wrapped__(markers=False)
+    tokenizer.add_tokens([marker for marker in markers if marker not in special])
+    tokenizer.add_tokens(list(special), special_tokens=True)
+    tokenizer.chat_template = template
+    tokenizer.save_pretrained(folder)
+    AutoConfig.from_pretrained(MODEL, vocab_size=49280, max_position_embeddings=65536).save_pretrained(folder)
+    return str(folder)

@@ -1,4 +1,4 @@
-"""A real llama-server with SmolLM2-135M, behind a real `unbraid serve`. `llama/run` installs both and runs these."""
+"""A real llama-server with SmolLM2-135M, behind a real `unbraid serve`. `run` installs both and runs these."""
 
 import json
 import os
@@ -32,7 +32,7 @@ def upstream():
     home, port = Path(os.environ["UNBRAID_LLAMA"]), unused_port()
     flags = f"--host 127.0.0.1 --port {port} -c 4096 -np 2 -t 1 --chat-template-file".split()
     command = [home / "llama/bin/llama-server", "-m", home / "smol/q8.gguf", *flags]
-    template = Path(__file__).parent / "llama/xml.jinja"
+    template = Path(__file__).parent / "xml.jinja"
     with subprocess.Popen([*command, template], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
             trio.run(until_healthy, f"http://127.0.0.1:{port}/health")
