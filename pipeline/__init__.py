@@ -23,8 +23,8 @@ from stages.events import (
     ToolCall,
 )
 from stages.options import Limits
+from stages.prompts import dialect_of, start_of
 from stages.spans import Finish
-from stages.start import start_of
 
 if TYPE_CHECKING:
     from pipeline._batch import Batch
@@ -58,6 +58,7 @@ __all__ = [
     "ToolCall",
     "collect",
     "iterate",
+    "dialect_of",
     "open_pipeline",
     "parse",
     "start_of",

@@ -39,9 +39,9 @@ def python(name, arguments):
     return f"{name}({', '.join(f'{k}={v!r}' for k, v in arguments.items())})"
 
 
-def invoke(name, arguments):
-    body = "".join(f'<parameter name="{k}">{bare(v)}</parameter>\n' for k, v in arguments.items())
-    return f'<invoke name="{name}">\n{body}</invoke>'
+def invoke(name, arguments, prefix=""):
+    body = "".join(f'<{prefix}parameter name="{k}">{bare(v)}</{prefix}parameter>\n' for k, v in arguments.items())
+    return f'<{prefix}invoke name="{name}">\n{body}</{prefix}invoke>'
 
 
 def dsml(name, arguments, tag="｜DSML｜"):
@@ -61,17 +61,28 @@ def k3(name, arguments):
     return f'<|open|>call tool="{name}" index="1"<|sep|>{body}<|close|>call<|sep|>'
 
 
-def glm(name, arguments, gap=""):
-    body = "".join(f"<arg_key>{k}</arg_key>{gap}<arg_value>{bare(v)}</arg_value>{gap}" for k, v in arguments.items())
-    return f"<tool_call>{name}{gap}{body}</tool_call>"
+def glm(name, arguments, gap="", wrapper="tool_call", tag="arg"):
+    body = "".join(
+        f"<{tag}_key>{k}</{tag}_key>{gap}<{tag}_value>{bare(v)}</{tag}_value>{gap}" for k, v in arguments.items()
+    )
+    return f"<{wrapper}>{name}{gap}{body}</{wrapper}>"
 
 
-def gemma(value):
+def gemma(value, quote='<|"|>'):
     if isinstance(value, dict):
-        return "{" + ",".join(f"{k}:{gemma(v)}" for k, v in value.items()) + "}"
+        return "{" + ",".join(f"{k}:{gemma(v, quote)}" for k, v in value.items()) + "}"
     if isinstance(value, list):
-        return "[" + ",".join(map(gemma, value)) + "]"
-    return f'<|"|>{value}<|"|>' if isinstance(value, str) else js(value)
+        return "[" + ",".join(gemma(each, quote) for each in value) + "]"
+    return quote + value + quote if isinstance(value, str) else js(value)
+
+
+def plamo(part, text):
+    return f"<|plamo:begin_{part}:plamo|>{text}<|plamo:end_{part}:plamo|>"
+
+
+def plamo_request(name, arguments):
+    body = "<|plamo:constrain|>json<|plamo:msg|>" + js(arguments)
+    return plamo("tool_request", plamo("tool_name", name) + plamo("tool_arguments", body))
 
 
 @frozen
@@ -82,6 +93,12 @@ class Style:
     between: str = ""
     after: str = ""
     think: tuple[str, str] = ("<think>", "</think>")
+    auto: bool = True  # whether the text can be read without knowing the family
+
+    @property
+    def dialects(self):
+        """The values of `dialect` that read it."""
+        return [self.dialect, "auto"] if self.auto else [self.dialect]
 
     def calls(self, calls):
         return self.before + self.between.join(self.call(*call) for call in calls) + self.after
@@ -97,7 +114,7 @@ STYLES = {
     "hermes": Style("hermes", hermes, between="\n"),
     "nemotron": Style("nemotron", lambda n, a: xml(n, a, spell=repr) + "\n"),
     "nemotron-nano": Style("nemotron", envelope, "<TOOLCALL>[", ", ", "]</TOOLCALL>"),
-    "mimo": Style("mimo", lambda n, a: xml(n, a, pad="")),
+    "mimo": Style("mimo", lambda n, a: xml(n, a, pad=""), auto=False),
     "seed-oss": Style(
         "seed-oss",
         lambda n, a: xml(n, a, "", "seed:tool_call", repr),
@@ -163,4 +180,106 @@ STYLES = {
         between="<|call|>" + _NEXT,
         think=("<|channel|>analysis<|message|>", "<|end|>" + _NEXT),
     ),
+    "harmony-stripped": Style(
+        "harmony-stripped",
+        lambda n, a: f" to=functions.{n} json{js(a)}",
+        between="assistantcommentary",
+        think=("analysis", "assistantcommentary"),
+        auto=False,
+    ),
+    "deepseek-doubled-bars": Style(
+        "deepseek",
+        lambda n, a: dsml(n, a, "｜｜DSML｜｜"),
+        "<｜｜DSML｜｜tool_calls>\n",
+        "\n",
+        "\n</｜｜DSML｜｜tool_calls>",
+    ),
+    "kimi-vl": Style(
+        "kimi",
+        lambda n, a: f"<|tool_call_begin|>functions.{n}:0<|tool_call_argument_begin|>{js(a)}<|tool_call_end|>",
+        "<|tool_calls_section_begin|>",
+        "",
+        "<|tool_calls_section_end|>",
+        ("◁think▷", "◁/think▷"),
+    ),
+    "zaya": Style("zaya", lambda n, a: xml(n, a, wrapper="zyphra_tool_call"), between="\n"),
+    "granite-20b": Style("granite-20b", lambda n, a: f"<function_call> {envelope(n, a)}", between=" "),
+    "dots": Style("dots", invoke, "<dots_function_call>\n", "\n", "\n</dots_function_call>"),
+    "ling": Style("ling", lambda n, a: glm(n, a, "\n"), between="\n"),
+    "laguna": Style("laguna", glm),
+    "spark": Style("spark", glm),
+    "iquest": Style("iquest", lambda n, a: glm(n, a, wrapper="iquest_tool_call")),
+    "xing": Style("xing", lambda n, a: glm(n, a, tag="param")),
+    "longcat": Style("longcat", lambda n, a: f"<longcat_tool_call>\n{envelope(n, a)}\n</longcat_tool_call>", "", "\n"),
+    "longcat-tagged": Style("longcat", lambda n, a: glm(n, a, "\n", "longcat_tool_call", "longcat_arg"), "", "\n"),
+    "lfm2": Style("lfm2", python, "<|tool_call_start|>[", ", ", "]<|tool_call_end|>"),
+    "olmo3": Style("olmo3", python, "<function_calls>", "\n", "</function_calls>"),
+    "cohere": Style(
+        "cohere",
+        lambda n, a: js({"tool_call_id": "0", "tool_name": n, "parameters": a}),
+        "<|START_ACTION|>[\n    ",
+        ",\n    ",
+        "\n]<|END_ACTION|>",
+        ("<|START_THINKING|>", "<|END_THINKING|>"),
+    ),
+    "command-r": Style(
+        "command-r",
+        lambda n, a: js({"tool_name": n, "parameters": a}),
+        "Action:\n```json\n[",
+        ",\n",
+        "]```",
+        auto=False,
+    ),
+    "functiongemma": Style(
+        "functiongemma", lambda n, a: f"<start_function_call>call:{n}{gemma(a, '<escape>')}<end_function_call>"
+    ),
+    "phi4": Style("phi4", envelope, "functools[", ", ", "]", auto=False),
+    "jamba": Style("jamba", envelope, "<tool_calls>[", ", ", "]</tool_calls>"),
+    "hunyuan-a13b": Style("hunyuan-a13b", envelope, "<tool_calls>[", ", ", "]</tool_calls>"),
+    "apriel": Style(
+        "apriel",
+        envelope,
+        "<tool_calls>[",
+        ", ",
+        "]</tool_calls>",
+        ("Here are my reasoning steps:\n", "\n[BEGIN FINAL RESPONSE]\n"),
+        auto=False,
+    ),
+    "minimax-m1": Style("minimax-m1", envelope, "<tool_calls>\n", "\n", "\n</tool_calls>"),
+    "ernie-4.5": Style("ernie", hermes, between="\n"),
+    "ernie-5.5": Style(
+        "ernie", invoke, "<ernie:tool_call>\n", "\n", "\n</ernie:tool_call>", ("<ernie:think>", "</ernie:think>")
+    ),
+    "internlm": Style(
+        "internlm", lambda n, a: f"<|action_start|><|plugin|>\n{envelope(n, a, 'parameters')}<|action_end|>"
+    ),
+    "gigachat-3": Style("gigachat", lambda n, a: f"<|message_sep|>\n\nfunction call<|role_sep|>\n{envelope(n, a)}"),
+    "gigachat-3.1": Style("gigachat", lambda n, a: f"<|function_call|>{envelope(n, a)}"),
+    "gigachat-3.5": Style(
+        "gigachat", lambda n, a: dsml(n, a, "｜GCML｜"), "<｜GCML｜tool_calls>\n", "\n", "\n</｜GCML｜tool_calls>"
+    ),
+    "xlam": Style("xlam", envelope, '{"tool_calls": [', ", ", "]}"),
+    "step3": Style(
+        "step3",
+        lambda n, a: f"<｜tool_call_begin｜>function<｜tool_sep｜>{invoke(n, a, 'steptml:')}<｜tool_call_end｜>",
+        "<｜tool_calls_begin｜>",
+        "",
+        "<｜tool_calls_end｜>",
+    ),
+    "solar": Style(
+        "solar",
+        lambda n, a: f"<|tool_call:begin|>k3tq9zxa17<|tool_call:name|>{n}<|tool_call:args|>{js(a)}<|tool_call:end|>",
+        "<|tool_calls|>",
+        think=("<|think|>", "<|end|><|begin|>assistant"),
+    ),
+    "plamo": Style(
+        "plamo",
+        plamo_request,
+        "<|plamo:begin_tool_requests:plamo|>",
+        "",
+        "<|plamo:end_tool_requests:plamo|>",
+        ("<|plamo:begin_think:plamo|>", "<|plamo:end_think:plamo|>"),
+    ),
 }
+# The scanner cannot read these yet.
+UNREAD = {name: STYLES.pop(name) for name in ("cohere", "command-r", "olmo3")}

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 from pipeline._inline import Parser
 from stages.dialects import Dialect
-from stages.start import start_of
+from stages.prompts import start_of
 
 # At a "fresh" turn the model has yet to show whether it thinks.
 Place: TypeAlias = Literal["fresh", "reasoning", "answer"]

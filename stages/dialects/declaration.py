@@ -99,6 +99,27 @@ class Headers:
     namespace: str  # before a tool's name in a recipient
 
 
+@frozen(kw_only=True, cache_hash=True)
+class Turns:
+    """The markers that a chat template puts around the turns of a conversation. Several families may share them."""
+
+    system: tuple[str, ...] = field(default=(), converter=spellings)  # before the system turn, if anything is
+    user: tuple[str, ...] = field(converter=spellings)
+    assistant: tuple[str, ...] = field(converter=spellings)  # the model's text begins after one of these
+    end: tuple[str, ...] = field(default=(), converter=spellings)  # after the system turn, if `user` may come later
+    headings: tuple[str, ...] = field(default=(), converter=spellings)  # one begins what the template itself says
+
+
+@frozen(cache_hash=True)
+class Sign:
+    """What shows a family in a prompt: its `turns`, with `text` in the system turn. With no text, the turns suffice."""
+
+    turns: Turns
+    text: tuple[str, ...] = field(default=(), converter=spellings)
+    form: Form | None = None  # how such a model writes calls, if not in the dialect's first form
+    think: Think | None = None  # and its reasoning, if not between the dialect's first markers
+
+
 @frozen(kw_only=True, eq=False)
 class Dialect:
     """How a family of models writes reasoning and calls. Derive a related one with `attrs.evolve`."""
@@ -111,6 +132,9 @@ class Dialect:
     discard: tuple[str, ...] = field(default=(), converter=spellings, validator=holding())  # markup with no meaning
     stops: tuple[str, ...] = field(default=(), converter=spellings)  # dropped at the very end of the output
     special: tuple[str, ...] = field(default=(), converter=spellings)  # tokens that a server must not strip
+    signs: tuple[Sign, ...] = field(default=(), converter=tuple[Sign, ...], validator=_tuple_of(Sign))
+    # The parts above that `auto` leaves out, because from any other model they are ordinary text.
+    known_only: tuple[Think | Form | Headers | str, ...] = field(default=(), converter=tuple[Any, ...])
 
     def __attrs_post_init__(self) -> None:
         if not (self.think or self.forms or self.headers):

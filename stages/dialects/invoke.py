@@ -10,10 +10,11 @@
 from attrs import evolve
 
 from stages.bodies import Nothing, Tagged
-from stages.dialects.common import THINK
-from stages.dialects.declaration import Call, Dialect, Form
+from stages.dialects.common import ENVELOPE, THINK
+from stages.dialects.declaration import Call, Dialect, Form, Sign, Turns
+from stages.dialects.turns import CHATML
 
-_FORM = Form(
+INVOKES = Form(
     opener=("<minimax:tool_call>", "<function_calls>"),
     calls=[
         Call(
@@ -28,5 +29,19 @@ _FORM = Form(
     optional=True,
 )
 
-MINIMAX = Dialect(name="minimax", models="MiniMax M2", think=[THINK], forms=[_FORM], stops="[e~[")
-INVOKE = evolve(MINIMAX, name="invoke", models="any model prompted for Anthropic-style XML", stops=())
+MINIMAX_TURNS = Turns(system="]~b]system", user="]~b]user", assistant="]~b]ai")
+
+MINIMAX = Dialect(
+    name="minimax", models="MiniMax M2", think=[THINK], forms=[INVOKES], stops="[e~[", signs=[Sign(MINIMAX_TURNS)]
+)
+INVOKE = Dialect(name="invoke", models="any model prompted for Anthropic-style XML", think=[THINK], forms=[INVOKES])
+DOTS = Dialect(
+    name="dots",
+    models="dots",
+    think=[THINK],
+    forms=[
+        evolve(INVOKES, opener="<dots_function_call>", closer="</dots_function_call>"),
+        Form(opener="<dots_function_call>", calls=[ENVELOPE], closer="</dots_function_call>"),
+    ],
+    signs=[Sign(CHATML, "<dots_function_call> <invoke")],
+)

@@ -10,7 +10,7 @@ import re
 
 from stages.bodies import JsonObject, Tagged
 from stages.dialects.common import THINK
-from stages.dialects.declaration import Call, Dialect, Form, Think
+from stages.dialects.declaration import Call, Dialect, Form, Sign, Think, Turns
 
 
 def name_in_id(call_id: str) -> str:
@@ -58,12 +58,21 @@ _K3 = Form(
     name_of=unescape,
 )
 
+_K3_THINK = Think("<|open|>think<|sep|>", (_close("think"), _open("response")))
+_K2_TURNS = Turns(system="<|im_system|>", user="<|im_user|>", assistant="<|im_assistant|>assistant<|im_middle|>")
+_K3_TURNS = Turns(
+    system='<|open|>message role="system"',
+    user='<|open|>message role="user"',
+    assistant=_open('message role="assistant"'),
+)
+
 KIMI = Dialect(
     name="kimi",
-    models="Kimi K2 and K3",
-    think=[THINK, Think("<|open|>think<|sep|>", (_close("think"), _open("response")))],
+    models="Kimi K2 and K3, Kimi-VL",
+    think=[THINK, _K3_THINK, Think("◁think▷", "◁/think▷")],
     forms=[_K2, _K3],
     discard=(_open("response"), _close("response"), _close("message")),
     stops=("<|im_end|>", "<|end_of_msg|>"),
     special=("<|open|>", "<|close|>", "<|sep|>"),
+    signs=[Sign(_K2_TURNS), Sign(_K3_TURNS, form=_K3, think=_K3_THINK)],
 )

@@ -6,14 +6,18 @@
 [Calling tool: ping({"host": "db1"})]
 """
 
+from attrs import evolve
+
 from stages.bodies import JsonObject, Keywords
 from stages.dialects.common import BARE_JSON, ENVELOPE, THINK
-from stages.dialects.declaration import Call, Dialect, Form
+from stages.dialects.declaration import Call, Dialect, Form, Sign
 from stages.dialects.qwen import FUNCTION_JSON, QWEN3_XML
+from stages.dialects.turns import LLAMA_HEADERS
 
 _JSON = Call(head="{name}(", body=JsonObject(), end=")")
-_PYTHON = Call(head="{name}", body=Keywords())
-_LIST = Form(calls=[_JSON, _PYTHON], brackets=True, plain=True, atomic=True)
+PYTHON = Call(head="{name}", body=Keywords())
+_LIST = Form(calls=[_JSON, PYTHON], brackets=True, plain=True, atomic=True)
+_FUNCTION = Form(calls=[FUNCTION_JSON], closer="</tool_call>")
 
 LLAMA = Dialect(
     name="llama",
@@ -23,22 +27,27 @@ LLAMA = Dialect(
         Form(opener="<|python_tag|>", calls=[ENVELOPE, Call(head="{name}.call", body=Keywords())], separator=";"),
         Form(
             opener=("<|python_start|>", "<|python_tag|>"),
-            calls=[_PYTHON, ENVELOPE],
+            calls=[PYTHON, ENVELOPE],
             closer="<|python_end|>",
             brackets=True,
             atomic=True,
         ),
         Form(opener="<|python_start|>", calls=[ENVELOPE], closer="<|python_end|>", separator=";"),
-        Form(calls=[FUNCTION_JSON], closer="</tool_call>"),
+        _FUNCTION,
         _LIST,
         *BARE_JSON,
     ],
     stops=("<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|eom|>", "<|end_of_text|>"),
+    signs=[
+        Sign(LLAMA_HEADERS),
+        Sign(LLAMA_HEADERS, "<function=example_function_name>{{", _FUNCTION),
+        Sign(LLAMA_HEADERS, "[func_name1(", evolve(_LIST, calls=[PYTHON])),
+    ],
 )
 BRACKET = Dialect(
     name="bracket",
     models="any model that imitates bracketed calls in its history",
     think=[THINK],
-    forms=[Form(opener="[Calling tool:", calls=[_JSON, _PYTHON], closer="]"), _LIST],
+    forms=[Form(opener="[Calling tool:", calls=[_JSON, PYTHON], closer="]"), _LIST],
     stops=QWEN3_XML.stops,
 )

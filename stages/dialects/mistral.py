@@ -11,7 +11,7 @@ from attrs import evolve
 
 from stages.bodies import JsonObject
 from stages.dialects.common import BARE_JSON, ENVELOPE, THINK
-from stages.dialects.declaration import Call, Dialect, Form, Think
+from stages.dialects.declaration import Call, Dialect, Form, Sign, Think, Turns
 
 
 def nine_characters() -> str:
@@ -25,12 +25,19 @@ _FORMS = (
     Form(opener="[TOOL_CALLS]", calls=[ENVELOPE], brackets=True),
     *BARE_JSON,
 )
+_NAMED, _LIST, *_BARE = (evolve(form, keeps_id="[A-Za-z0-9]{9}", new_id=nine_characters) for form in _FORMS)
+_TURNS = Turns(
+    system=("[SYSTEM_PROMPT]", "[AVAILABLE_TOOLS]"),
+    user="[INST]",
+    assistant=("[/INST]", "[/TOOL_RESULTS]"),
+)
 
 MISTRAL = Dialect(
     name="mistral",
     models="Mistral, Mixtral, Magistral, Ministral, Devstral",
     think=[Think("[THINK]", "[/THINK]"), THINK],
-    forms=[evolve(form, keeps_id="[A-Za-z0-9]{9}", new_id=nine_characters) for form in _FORMS],
+    forms=[_NAMED, _LIST, *_BARE],
     stops="</s>",
     special=("[TOOL_CALLS]", "[CALL_ID]", "[ARGS]", "[THINK]", "[/THINK]"),
+    signs=[Sign(_TURNS, form=_LIST), Sign(_TURNS, "[SYSTEM_PROMPT]")],
 )

@@ -37,7 +37,7 @@ def test_start_is_read_off_the_prompt(ending, start):
 
 @pytest.mark.parametrize(("name", "token"), [(name, token) for name, each in DIALECTS.items() for token in each.stops])
 def test_a_stop_token_is_dropped_only_at_the_very_end(name, token):
-    for dialect in (name, "auto"):
+    for dialect in (name,) if token in DIALECTS[name].known_only else (name, "auto"):
         steps = run_inline(f"a{token}b{token}", dialect=dialect, start="content", tools=TOOLS)
         assert pipeline.collect(steps).content == f"a{token}b"
 
@@ -46,7 +46,7 @@ def test_a_stop_token_is_dropped_only_at_the_very_end(name, token):
 def test_deferral_holds_in_every_dialect(name):
     style = STYLES[name]
     draft = style.calls([("run", {"query": "a"})]).removesuffix("<|close|>message<|sep|>")
-    for dialect in (style.dialect, "auto"):
+    for dialect in style.dialects:
         options = {"tools": TOOLS, "dialect": dialect, "start": "content"}
         quoted = pipeline.collect(run_inline(f"{style.think[0]}Or:\n{draft} No.{style.think[1]}", **options))
         assert (quoted.reasoning, quoted.tool_calls) == (f"Or:\n{draft} No.", [])

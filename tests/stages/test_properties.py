@@ -9,7 +9,7 @@ from pipeline.testing import random_cut, run_inline
 from stages.dialects import DIALECTS
 from tests import invariants
 from tests.invariants import FRAGMENTS, TURNS
-from tests.rendering import STYLES, tool
+from tests.rendering import STYLES, UNREAD, tool
 
 TYPES = {
     str: "string",
@@ -48,7 +48,7 @@ def calls_of(message):
 
 
 def test_every_dialect_has_a_style():
-    assert {style.dialect for style in STYLES.values()} == set(DIALECTS)
+    assert {style.dialect for style in (STYLES | UNREAD).values()} == set(DIALECTS)
 
 
 @pytest.mark.parametrize("name", STYLES)
@@ -61,8 +61,7 @@ def test_rendered_calls_come_back_equal_under_any_cut(name, arguments, seed):
     for each, (_, given_arguments) in zip(tools, calls, strict=True):
         each["function"]["parameters"]["properties"] = {k: {"type": TYPES[type(v)]} for k, v in given_arguments.items()}
     deltas = random_cut(style.turn("Plan.", calls), seed)
-    # Only its name says that MiMo's newlines are data.
-    for dialect in {style.dialect} | ({"auto"} if name != "mimo" else set()):
+    for dialect in style.dialects:
         for mode in ("whole", "live"):
             message = pipeline.collect(
                 run_inline(deltas, tools=tools, dialect=dialect, start="content", arguments=mode)
@@ -78,7 +77,9 @@ def test_an_output_cut_anywhere_gives_only_whole_calls_and_leaks_no_arguments(na
     text = STYLES[name].turn("Plan.", calls)
     for end in range(len(text)):
         for finish in ("length", "stop"):
-            message = pipeline.parse(text[:end], tools=invariants.TOOLS, start="content", finish=finish)
+            message = pipeline.parse(
+                text[:end], tools=invariants.TOOLS, dialect=STYLES[name].dialects[-1], start="content", finish=finish
+            )
             found = calls_of(message)
             assert found == calls[: len(found)], text[:end]
             assert "rm" not in message.content + message.reasoning, text[:end]

@@ -1,0 +1,34 @@
+"""Cohere's Command models. Command R and R+ write `Action:` and a fenced list of the same objects, without ids.
+
+<|START_THINKING|>Check it.<|END_THINKING|>
+<|START_ACTION|>[{"tool_call_id": "0", "tool_name": "ping", "parameters": {"host": "db1"}}]<|END_ACTION|>
+"""
+
+from stages.dialects.common import ENVELOPE, THINK
+from stages.dialects.declaration import Dialect, Form, Sign, Think, Turns
+
+_ANSWER = ("<|START_RESPONSE|>", "<|END_RESPONSE|>", "<|START_TEXT|>", "<|END_TEXT|>")
+_ACTION = Form(opener=("Action: ```json", "Action: ```"), calls=[ENVELOPE], closer="```", brackets=True, plain=True)
+_TURNS = Turns(
+    system="<|SYSTEM_TOKEN|>", user="<|USER_TOKEN|>", assistant="<|CHATBOT_TOKEN|>", end="<|END_OF_TURN_TOKEN|>"
+)
+
+COHERE = Dialect(
+    name="cohere",
+    models="Command R7B, Command A and later",
+    think=[Think("<|START_THINKING|>", "<|END_THINKING|>")],
+    forms=[Form(opener="<|START_ACTION|>", calls=[ENVELOPE], closer="<|END_ACTION|>", brackets=True)],
+    discard=_ANSWER,
+    stops="<|END_OF_TURN_TOKEN|>",
+    special=("<|START_THINKING|>", "<|END_THINKING|>", "<|START_ACTION|>", "<|END_ACTION|>", *_ANSWER),
+    signs=[Sign(_TURNS)],
+)
+COMMAND_R = Dialect(
+    name="command-r",
+    models="Command R, Command R+",
+    think=[THINK],
+    forms=[_ACTION],
+    stops=COHERE.stops,
+    signs=[Sign(_TURNS, "## Available Tools Here is a list of tools that you have available")],
+    known_only=[_ACTION],
+)

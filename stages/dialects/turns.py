@@ -1,0 +1,35 @@
+"""The ways of marking turns that several families share. The signs in each family's file tell those apart."""
+
+from stages.dialects.declaration import Turns
+
+CHATML = Turns(
+    system="<|im_start|>system\n",
+    user="<|im_start|>user\n",
+    assistant="<|im_start|>assistant",
+    end="<|im_end|> <|im_start|>",
+    headings=(
+        "# Tools",
+        "You are a function calling AI model",
+        "List of tools:",
+        "<tools>",
+        "<functions>",
+        "<|function_list|>",
+        "<global_setting>",
+    ),
+)
+
+LLAMA_HEADERS = Turns(
+    system=("<|start_header_id|>system<|end_header_id|>\n", "<|header_start|>system<|header_end|>\n"),
+    user=("<|start_header_id|>user<|end_header_id|>\n", "<|header_start|>user<|header_end|>\n"),
+    assistant=("<|start_header_id|>assistant<|end_header_id|>", "<|header_start|>assistant<|header_end|>"),
+    end=("<|eot_id|> <|start_header_id|>", "<|eot|> <|header_start|>"),
+)
+
+ROLE_TOKENS = Turns(system="<|system|>", user="<|user|>", assistant="<|assistant|>", end=("<|end|>", "<|user|>"))
+
+ROLE_WORDS = Turns(
+    system=("system: ", "System: "),
+    user=("human: ", "User: "),
+    assistant=("<sep>assistant:", "\nAssistant:"),
+    headings="# Tools",
+)

@@ -1,0 +1,13 @@
+"""Salesforce's xLAM. Version 2 writes the list alone.
+
+{"tool_calls": [{"name": "ping", "arguments": {"host": "db1"}}]}
+"""
+
+from stages.dialects.common import BARE_JSON, ENVELOPE, THINK
+from stages.dialects.declaration import Dialect, Form
+
+_OBJECT = Form(opener='{{ "tool_calls" : [', calls=[ENVELOPE], separator=",", closer="] }}", plain=True, atomic=True)
+
+XLAM = Dialect(
+    name="xlam", models="xLAM 1 and 2", think=[THINK], forms=[_OBJECT, *BARE_JSON], stops=("<|im_end|>", "<|eot_id|>")
+)

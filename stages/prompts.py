@@ -1,0 +1,192 @@
+"""Reads off a rendered prompt which family wrote it, and where the model's output will start.
+
+A conversation can quote anything, even another model's whole prompt. So only the places where a chat template speaks
+for itself are believed:
+
+1. The two ends of the prompt say how its turns are marked. That is a `Turns`.
+2. Where several families mark turns alike, the template's own instructions in the system turn tell them apart.
+3. What follows the last assistant marker is the start of the model's own text.
+
+The markers are all data: see `Dialect.signs`.
+"""
+
+import re
+import string
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
+from itertools import pairwise
+from typing import Literal
+
+from attrs import evolve
+
+from stages.dialects import AUTO, DIALECTS, Dialect, Sign, Think, Turns, resolve
+
+_HEAD = 64  # characters that may stand before the first turn, such as a token that begins the text
+_TAIL = 256  # characters that hold any generation prompt
+_JINJA = re.compile(r"\{[%{#]")
+_TOOLS_END = re.compile("</tools>(?<!<tools></tools>)")
+_QUOTES = ("`", '"', "'")
+
+_SIGNS: dict[Turns, list[tuple[Dialect, Sign]]] = {}
+for _dialect in DIALECTS.values():
+    for _sign in _dialect.signs:
+        _SIGNS.setdefault(_sign.turns, []).append((_dialect, _sign))
+_THINKS = tuple(dict.fromkeys(think for dialect in DIALECTS.values() for think in dialect.think))
+
+
+def dialect_of(prompt_or_template: str) -> Dialect | None:
+    """The family that a rendered prompt or a chat template's source belongs to, or None if it does not show.
+
+    The dialect's first form is the one in which this model writes its calls.
+    """
+    return read_prompt(prompt_or_template)[0]
+
+
+def start_of(prompt: str, dialect: str | Dialect = "auto") -> Literal["reasoning", "content"]:
+    """The `start` option for the output of this rendered prompt: "reasoning" if it leaves the think block open."""
+    return read_prompt(prompt, dialect)[1]
+
+
+def read_prompt(prompt: str, dialect: str | Dialect = "auto") -> tuple[Dialect | None, Literal["reasoning", "content"]]:
+    """The family that the prompt shows, and the start of its output when that is read as `dialect`."""
+    if not isinstance(prompt, str):
+        raise TypeError(f"the prompt must be str, not {type(prompt).__name__}: render and decode it first")
+    named = resolve(dialect)
+    text = prompt.rstrip()
+    if _JINJA.search(text, 0, _HEAD) and text.endswith(("%}", "}}", "#}")) and "{%" in text:
+        return _family_of_template(text), "content"
+    turns, begun = _last_turn(text)
+    family = turns and _family(text, turns)
+    think = _open_think(text, begun, named.think if named is not AUTO else (family or AUTO).think)
+    if named is AUTO and not think and (think := _open_think(text, begun, _THINKS if turns is None else AUTO.think)):
+        family = None  # it would never find the end of a block that is not its own
+    return family, "reasoning" if think else "content"
+
+
+@lru_cache(maxsize=1024)
+def _lead(marker: str) -> str:
+    """The literal text that a marker template starts with."""
+    return next(string.Formatter().parse(marker))[0].split(" ")[0]
+
+
+@lru_cache(maxsize=1024)
+def _pattern(marker: str) -> re.Pattern[str]:
+    parts = (
+        r"\s*+".join(map(re.escape, literal.split(" "))) + ("" if field is None else r"[^\n<>]{0,64}?")
+        for literal, field, _, _ in string.Formatter().parse(marker)
+    )
+    return re.compile("".join(parts))
+
+
+def _all(markers: Iterable[str], text: str, start: int = 0) -> Iterator[re.Match[str]]:
+    """Every match, marker by marker."""
+    for marker in markers:
+        if (first := text.find(_lead(marker), start)) >= 0:
+            yield from _pattern(marker).finditer(text, first)
+
+
+def _first(markers: Iterable[str], text: str, start: int = 0) -> re.Match[str] | None:
+    found = (next(_all([marker], text, start), None) for marker in markers)
+    return min(filter(None, found), key=re.Match.start, default=None)
+
+
+def _ending(markers: Iterable[str], text: str) -> re.Match[str] | None:
+    return next((found for found in _all(markers, text, max(len(text) - _TAIL, 0)) if found.end() == len(text)), None)
+
+
+def _last_turn(text: str) -> tuple[Turns | None, str]:
+    """How the prompt marks its turns, and what it has already written of the model's turn."""
+    head, tail = text[: 2 * _HEAD] + "\n", text[-_TAIL:]
+    for _ in range(2):  # a generation prompt may open a think block and close it again
+        if found := _ending((marker for think in _THINKS for marker in (think.opener, *think.closer)), tail):
+            tail = tail[: found.start()].rstrip()
+    opens = {turns: found.start() for turns in _SIGNS if (found := _first(turns.system + turns.user, head))}
+    at_head = sorted((turns for turns in opens if opens[turns] < _HEAD), key=opens.__getitem__)
+    at_tail = [turns for turns in _SIGNS if _ending(turns.assistant, tail)]
+    # Some templates begin with the system text itself, so the start of their prompts proves nothing.
+    unmarked = [turns for turns in _SIGNS if not turns.system]
+    both = [turns for turns in at_head + unmarked if turns in at_tail]
+    for turns in both + at_head + at_tail + unmarked:
+        start = max(len(text) - _TAIL, 0) if turns in at_tail else 0
+        if ends := [found.end() for found in _all(turns.assistant, text, start)]:
+            begun = text[max(ends) :]
+            return turns, "" if _first(turns.user, begun) else begun
+    return None, ""
+
+
+def _open_think(text: str, begun: str, thinks: tuple[Think, ...]) -> bool:
+    """Whether the prompt ends in a think block. `begun` is what it has written of the model's turn."""
+    begun = begun.lstrip()
+    for think in thinks:
+        if begun.startswith(_lead(think.opener)) and _pattern(think.opener).match(begun):
+            return all(_is_quoted(closer) for closer in _all(think.closer, begun))
+    # A marker that is made of words opens a block only at the start of a turn.
+    return bool(
+        _ending((think.opener for think in thinks if not think.opener[-1].isalpha() or "<" in think.opener), text)
+    )
+
+
+def _is_quoted(found: re.Match[str]) -> bool:
+    return found.string.endswith(_QUOTES, 0, found.start()) and found.string.startswith(_QUOTES, found.end())
+
+
+def _family(text: str, turns: Turns) -> Dialect | None:
+    """The family with the sign that stands where the template, and not the system text, would write it."""
+    instructions, leading = _instructions(text, turns)
+    found = [
+        ((-match.start() if leading else match.start(), match.end()), dialect, sign)
+        for dialect, sign in _SIGNS[turns]
+        for match in _all(sign.text, instructions)
+    ]
+    if found:
+        return _generation(*max(found, key=lambda each: each[0])[1:])
+    return next((_generation(dialect, sign) for dialect, sign in _SIGNS[turns] if not sign.text), None)
+
+
+def _instructions(text: str, turns: Turns) -> tuple[str, bool]:
+    """The system turn, less any prompt that it quotes, and whether the template's words come before the system text."""
+    opener = _first(turns.system, text[: 2 * _HEAD])
+    if turns.system and not opener:
+        return "", False
+    ends = turns.end or turns.user
+    system = _until(ends, text, opener.end() if opener else 0)
+    if not turns.headings:
+        return (opener[0] if opener else "") + system, False
+    if system.lstrip().startswith(turns.headings):
+        tools_end = _TOOLS_END.search(system)  # the tools' descriptions are quotations too
+        return system[tools_end.end() if tools_end else 0 :], True
+    if _first(turns.system + turns.user, system):
+        # A quoted prompt has the same markers as its host. The host goes on in what looks like an assistant's turn.
+        starts = [*sorted(found.end() for found in _all(turns.assistant, text)), len(text)]
+        replies = (_until(ends, text[start:stop], 0) for start, stop in pairwise(starts))
+        system = next((reply for reply in replies if _first(turns.headings, reply)), "")
+    if not _first(turns.headings, system):
+        return "", False
+    quoted = (found.end() for other in _SIGNS for found in _all(other.assistant, system))
+    return system[max(quoted, default=0) :], False
+
+
+def _until(markers: tuple[str, ...], text: str, start: int) -> str:
+    found = _first(markers, text, start)
+    return text[start : found.start() if found else None]
+
+
+def _family_of_template(source: str) -> Dialect | None:
+    """A template holds no conversation, so any of its text is evidence. The sign that matches most of it wins."""
+    source = re.sub(r"""\\(["'n])""", lambda found: found[1].replace("n", "\n"), source)
+    found = [
+        ((max((len(match[0]) for match in _all(sign.text, source)), default=0), len(opener[0])), dialect, sign)
+        for turns, signs in _SIGNS.items()
+        if (opener := _first(turns.assistant, source))
+        for dialect, sign in signs
+        if not sign.text or _first(sign.text, source)
+    ]
+    return _generation(*max(found, key=lambda each: each[0])[1:]) if found else None
+
+
+@cache
+def _generation(dialect: Dialect, sign: Sign) -> Dialect:
+    """The dialect with the sign's form and think markers first. It is one object, so that it is compiled once."""
+    forms = tuple(dict.fromkeys(filter(None, (sign.form, *dialect.forms))))
+    think = tuple(dict.fromkeys(filter(None, (sign.think, *dialect.think))))
+    return dialect if (forms, think) == (dialect.forms, dialect.think) else evolve(dialect, forms=forms, think=think)
