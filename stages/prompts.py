@@ -56,7 +56,7 @@ def read_prompt(prompt: str, dialect: str | Dialect = "auto") -> tuple[Dialect |
     if _JINJA.search(text, 0, _HEAD) and text.endswith(("%}", "}}", "#}")) and "{%" in text:
         return _family_of_template(text), "content"
     turns, begun = _last_turn(text)
-    family = turns and _family(text, turns)
+    family = _family(text, turns) if turns else None
     think = _open_think(text, begun, named.think if named is not AUTO else (family or AUTO).think)
     if named is AUTO and not think and (think := _open_think(text, begun, _THINKS if turns is None else AUTO.think)):
         family = None  # it would never find the end of a block that is not its own
@@ -66,7 +66,7 @@ def read_prompt(prompt: str, dialect: str | Dialect = "auto") -> tuple[Dialect |
 @lru_cache(maxsize=1024)
 def _lead(marker: str) -> str:
     """The literal text that a marker template starts with."""
-    return next(string.Formatter().parse(marker))[0].split(" ")[0]
+    return next(iter(string.Formatter().parse(marker)))[0].split(" ")[0]
 
 
 @lru_cache(maxsize=1024)
