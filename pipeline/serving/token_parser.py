@@ -113,7 +113,7 @@ def _listed(ids: Any) -> list[int]:
             if len(listed) > 1:
                 raise ValueError(f"the ids are a batch of {len(listed)} rows: make a TokenParser for each") from None
             return _listed(listed[0])
-    raise TypeError(f"a TokenParser takes token ids, not {repr(ids):.40}: for text, use pipeline.Parser")
+    raise TypeError(f"a TokenParser takes token ids, not {ids!r:.40}: for text, use pipeline.Parser")
 
 
 def _count(lengths: list[int], spans: list[Span]) -> int:
