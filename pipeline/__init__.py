@@ -9,6 +9,7 @@ from pipeline.message import collect
 from pipeline.serving.token_parser import TokenParser
 from stages.errors import LimitError
 from stages.events import (
+    AnyEvent,
     CallAborted,
     CallDelta,
     ContentDelta,
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "DEFAULT_GRAPH",
+    "AnyEvent",
     "Batch",
     "CallAborted",
     "CallDelta",

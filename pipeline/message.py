@@ -3,13 +3,18 @@
 from collections.abc import Iterable
 
 from stages.events import (
+    CallAborted,
     CallDelta,
     ContentDelta,
+    Event,
     Finished,
     FinishReason,
+    Heartbeat,
     Message,
     Note,
     ReasoningDelta,
+    ReasoningEnded,
+    Span,
     Step,
     ToolCall,
 )
@@ -24,6 +29,8 @@ def collect(steps: Iterable[Step]) -> Message:
     content: list[str] = []
     calls: list[ToolCall] = []
     notes: list[Note] = []
+    own: list[Event] = []
+    spans: tuple[Span, ...] = ()
     live: dict[int, list[CallDelta]] = {}
     reason: FinishReason = "length"
     for step in steps:
@@ -43,7 +50,9 @@ def collect(steps: Iterable[Step]) -> Message:
             elif type(event) is Note:
                 notes.append(event)
             elif type(event) is Finished:
-                reason = event.reason
+                reason, spans = event.reason, event.spans
+            elif type(event) not in (ReasoningEnded, CallAborted, Heartbeat):
+                own.append(event)
     if reason != "length":
         reason = "tool_calls" if calls else "stop"
-    return Message("".join(reasoning), "".join(content), calls, reason, notes)
+    return Message("".join(reasoning), "".join(content), calls, reason, notes, own, spans)

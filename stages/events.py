@@ -1,6 +1,7 @@
 """What a reader gets: events, the steps that carry them, and the message that they add up to."""
 
-from typing import Literal, TypeAlias
+import json
+from typing import Any, Literal, TypeAlias, cast
 
 from msgspec import Struct
 
@@ -41,8 +42,11 @@ NoteKind: TypeAlias = Literal[
 Span: TypeAlias = tuple[Literal["reasoning", "content", "call", "markup"], int, int]
 
 
-class Event(Struct, frozen=True):
-    """The base of all that a step carries. Subclass it for an event of your own."""
+class Event(Struct, frozen=True, tag=True, tag_field="event"):
+    """The base of all that a step carries. Subclass it for an event of your own.
+
+    msgspec writes the name of the class as the field "event", and reads it back given `AnyEvent` as the type.
+    """
 
 
 class ReasoningDelta(Event, frozen=True, gc=False):
@@ -68,6 +72,17 @@ class ToolCall(Event, frozen=True, gc=False):
     id: str
     name: str
     arguments: str
+
+    @property
+    def parsed_arguments(self) -> dict[str, Any]:
+        """The arguments as a new dict."""
+        parsed: dict[str, Any] = json.loads(self.arguments)
+        return parsed
+
+    def to_dict(self, *, parsed_arguments: bool = False) -> dict[str, Any]:
+        """The call as Chat Completions writes it."""
+        arguments = self.parsed_arguments if parsed_arguments else self.arguments
+        return {"id": self.id, "type": "function", "function": {"name": self.name, "arguments": arguments}}
 
 
 class CallDelta(Event, frozen=True, gc=False):
@@ -118,6 +133,11 @@ class Finished(Event, frozen=True, gc=False):
         return f"Finished(reason={self.reason!r})"
 
 
+AnyEvent: TypeAlias = (
+    ReasoningDelta | ContentDelta | ReasoningEnded | ToolCall | CallDelta | CallAborted | Note | Heartbeat | Finished
+)
+
+
 class Step(Struct, frozen=True, gc=False):
     """What one delta released, in source order. It is empty while text is held."""
 
@@ -132,8 +152,13 @@ class Step(Struct, frozen=True, gc=False):
         return "".join([event.text for event in self.events if type(event) is ContentDelta])
 
     @property
-    def tool_calls(self) -> list[ToolCall | CallDelta]:
-        return [event for event in self.events if isinstance(event, (ToolCall, CallDelta))]
+    def tool_calls(self) -> list[ToolCall]:
+        """Typed for whole arguments. With live ones it holds the fragments, for which `call_deltas` is typed."""
+        return cast("list[ToolCall]", [event for event in self.events if isinstance(event, (ToolCall, CallDelta))])
+
+    @property
+    def call_deltas(self) -> list[CallDelta]:
+        return [event for event in self.events if isinstance(event, CallDelta)]
 
     @property
     def notes(self) -> list[Note]:
@@ -145,10 +170,34 @@ class Step(Struct, frozen=True, gc=False):
 
 
 class Message(Struct, frozen=True):
-    """A whole turn."""
+    """A whole turn. Its `spans` say where each part stood in the output. It is compared and shown without them."""
 
     reasoning: str
     content: str
     tool_calls: list[ToolCall]
     finish_reason: FinishReason
     notes: list[Note]
+    events: list[Event] = []  # those of the user's own classes
+    spans: tuple[Span, ...] = ()
+
+    def to_dict(self, *, reasoning_field: str = "reasoning_content", parsed_arguments: bool = False) -> dict[str, Any]:
+        """An assistant message for the next request. A chat template, unlike a server, wants `parsed_arguments`."""
+        message: dict[str, Any] = {"role": "assistant", "content": self.content}
+        if self.reasoning:
+            message[reasoning_field] = self.reasoning
+        if self.tool_calls:
+            message["tool_calls"] = [call.to_dict(parsed_arguments=parsed_arguments) for call in self.tool_calls]
+        return message
+
+    def _parts(self) -> dict[str, object]:
+        names = ("reasoning", "content", "tool_calls", "finish_reason", "notes", *(["events"] if self.events else []))
+        return {name: getattr(self, name) for name in names}
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Message and other._parts() == self._parts()
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __repr__(self) -> str:
+        return f"Message({', '.join(f'{name}={part!r}' for name, part in self._parts().items())})"

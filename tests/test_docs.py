@@ -1,11 +1,11 @@
 """Runs the manual's code, and checks its links and generated parts."""
 
-import json
 import re
 import runpy
 from pathlib import Path
 from typing import get_args
 
+import msgspec
 import pytest
 from fastapi.testclient import TestClient
 
@@ -67,8 +67,6 @@ def test_example(example, printed, capsys):
 
 
 def test_fastapi_example():
-    events = [json.loads(line) for line in TestClient(app).get("/ask?question=Now?").iter_lines()]
-    texts = [(kind, fields["text"]) for event in events for kind, fields in event.items() if "text" in fields]
-    assert "".join(text for kind, text in texts if kind == "ReasoningDelta") == "They ask: Now?"
-    assert "".join(text for kind, text in texts if kind == "ContentDelta") == "Yes."
-    assert events[-1] == {"Finished": {"reason": "stop"}}
+    lines = TestClient(app).get("/ask?question=Now?").iter_lines()
+    events = tuple(msgspec.json.decode(line, type=pipeline.AnyEvent) for line in lines)
+    assert pipeline.collect([pipeline.Step(events)]) == pipeline.Message("They ask: Now?", "Yes.", [], "stop", [])

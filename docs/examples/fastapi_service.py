@@ -24,7 +24,7 @@ async def lines(question):
     async with aclosing(pipeline.iterate(model(question), start="content")) as steps:
         async for step in steps:
             for event in step.events:
-                yield msgspec.json.encode({type(event).__name__: event}) + b"\n"
+                yield msgspec.json.encode(event) + b"\n"
 
 
 @app.get("/ask")
