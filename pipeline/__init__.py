@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from pipeline._graph import DEFAULT_GRAPH, Graph, GraphError
 from pipeline._inline import Parser, iterate, parse
 from pipeline.message import collect
+from pipeline.serving.split import UnfinishedError, split_chunks, split_completion
 from pipeline.serving.token_parser import TokenParser
 from stages.errors import LimitError
 from stages.events import (
@@ -58,11 +59,14 @@ __all__ = [
     "Steps",
     "TokenParser",
     "ToolCall",
+    "UnfinishedError",
     "collect",
     "iterate",
     "dialect_of",
     "open_pipeline",
     "parse",
+    "split_chunks",
+    "split_completion",
     "start_of",
 ]
 

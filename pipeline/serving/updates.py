@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from pipeline.serving.serial import Json
-from stages.events import Step
+from stages.events import CallDelta, Step, ToolCall
 
 
 class Extra(Struct):
@@ -21,6 +21,14 @@ class Update(Struct):
     step: Step
     extra: Extra | None = None
     stop: str | None = None  # the client's stop string that ended it
+
+
+def chat_call(call: ToolCall | CallDelta, extra: Extra | None) -> Json:
+    """A call, or a fragment of one, as Chat Completions writes it."""
+    if call.name is None:  # the SDK would join a repeated id or name
+        return {"function": {"arguments": call.arguments}}
+    own = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+    return own if extra is None else own | extra.calls.get(call.index, {})
 
 
 def merge(into: Json, more: Json, join_text: bool = False) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from pipeline.message import collect
 from pipeline.serving.request import Request, read_chat
 from pipeline.serving.serial import Json, dumps
-from pipeline.serving.updates import Extra, Update, merge
+from pipeline.serving.updates import Extra, Update, chat_call, merge
 from pipeline.wire._blocks import UNFINISHED, finish_reason
 from pipeline.wire._protocol import Protocol, Reply
 from stages.events import CallDelta, ContentDelta, Finished, Heartbeat, Message, ReasoningDelta, Step, ToolCall
@@ -73,7 +73,7 @@ class ChatEncoder:
             elif type(event) is ReasoningDelta:
                 delta[self._reasoning_field] = event.text
             elif isinstance(event, (ToolCall, CallDelta)) and (number := self._calls[index].number(event)) is not None:
-                delta["tool_calls"] = [{"index": number, **_call(event, extra)}]
+                delta["tool_calls"] = [{"index": number, **chat_call(event, extra)}]
             elif type(event) is Finished:
                 reason = finish_reason(event.reason, self._calls[index].any_whole)
                 self._finished.add(index)
@@ -125,7 +125,7 @@ def completion(
         if whole.reasoning:
             message[reasoning_field] = whole.reasoning
         if whole.tool_calls:
-            message["tool_calls"] = [_call(call, extra) for call in whole.tool_calls]
+            message["tool_calls"] = [chat_call(call, extra) for call in whole.tool_calls]
         own = {"index": index, "message": message | extra.message, "logprobs": None}
         reason = finish_reason(whole.finish_reason, bool(whole.tool_calls))
         written.append({**own, "finish_reason": reason, **extra.choice})
@@ -141,13 +141,6 @@ def chat_error(message: str, status: int = 500, fields: Json | None = None) -> J
 
 def _identity(model: str) -> Json:
     return {"id": "chatcmpl-" + os.urandom(12).hex(), "created": int(time.time()), "model": model}
-
-
-def _call(call: ToolCall | CallDelta, extra: Extra | None) -> Json:
-    if call.name is None:  # the SDK would join a repeated id or name
-        return {"function": {"arguments": call.arguments}}
-    own = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-    return own if extra is None else own | extra.calls.get(call.index, {})
 
 
 class _ChatReply(Reply):

@@ -1,0 +1,187 @@
+"""`split_chunks` and `split_completion`, on dicts and on the objects of the real SDK."""
+
+import copy
+import json
+
+import pytest
+from openai.lib.streaming.chat import ChatCompletionStreamState
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
+
+from pipeline import UnfinishedError, split_chunks, split_completion
+from tests.rendering import tool, xml
+
+OPTIONS = {"tools": [tool("run", cmd="string")], "start": "reasoning"}
+CALL = xml("run", {"cmd": "ls"})
+TEXT = f"Maybe {xml('run', {'cmd': 'rm'})} or not.</think>Sure.{CALL}"
+HEAD = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1, "model": "m", "odd": {"a": [1]}}
+USAGE = {**HEAD, "choices": [], "usage": {"prompt_tokens": 1, "completion_tokens": 2, "total_tokens": 3}}
+SERVER_CALL = {"id": "theirs", "type": "function", "function": {"name": "run", "arguments": '{"cmd": "ls"}'}, "sig": 1}
+
+
+def chunk(reason=None, index=0, **delta):
+    return {**HEAD, "choices": [{"index": index, "delta": delta, "finish_reason": reason, "logprobs": None}]}
+
+
+def raw(text, reason="stop", index=0, size=5):
+    pieces = [chunk(index=index, content=text[at : at + size]) for at in range(0, len(text), size)]
+    return [chunk(index=index, role="assistant"), *pieces, *([chunk(reason, index)] if reason else [])]
+
+
+def joined(chunks):
+    """What the SDK's own accumulator makes of them."""
+    state = ChatCompletionStreamState()
+    for each in chunks:
+        state.handle_chunk(ChatCompletionChunk.construct(**each) if isinstance(each, dict) else each)
+    return state.current_completion_snapshot
+
+
+def parts(choice):
+    calls = [(call.function.name, json.loads(call.function.arguments)) for call in choice.message.tool_calls or ()]
+    return getattr(choice.message, "reasoning", None), choice.message.content, calls, choice.finish_reason
+
+
+EXPECTED = (TEXT.partition("</think>")[0], "Sure.", [("run", {"cmd": "ls"})], "tool_calls")
+
+
+@pytest.mark.parametrize("arguments", ["whole", "live"])
+@pytest.mark.parametrize("size", [3, 999])
+@pytest.mark.parametrize("kind", [dict, ChatCompletionChunk.construct])
+def test_each_chunk_comes_back_split_and_of_its_own_kind(kind, size, arguments):
+    chunks = [kind(**each) for each in [*raw(TEXT, size=size), USAGE]]
+    before = copy.deepcopy(chunks)
+    split = list(split_chunks(chunks, arguments=arguments, **OPTIONS))
+    assert [type(each) for each in split] == [type(each) for each in chunks]
+    assert chunks == before
+    whole = joined(split)
+    assert parts(whole.choices[0]) == EXPECTED
+    assert (whole.id, whole.odd, whole.usage.total_tokens) == ("chatcmpl-1", {"a": [1]}, 3)
+
+
+def test_unknown_fields_stay_on_their_chunk_while_its_text_is_held():
+    held = chunk(content="</th", refusal=None, mood="calm")
+    held["choices"][0]["token_ids"] = [7]
+    first = next(split_chunks([held], **OPTIONS))
+    assert first == {**HEAD, "choices": [{**held["choices"][0], "delta": {"refusal": None, "mood": "calm"}}]}
+
+
+def test_choices_are_split_apart():
+    first, second = raw(TEXT), raw("Hm.</think>No.", "length", index=1)
+    mixed = [each for pair in zip(first, second, strict=False) for each in pair] + first[len(second) :]
+    split = list(split_chunks(mixed, **OPTIONS))
+    own = [[each["choices"][0] for each in split if each["choices"][0]["index"] == index] for index in (0, 1)]
+    assert ["".join(each["delta"].get("content", "") for each in choice) for choice in own] == ["Sure.", "No."]
+    assert [choice[-1]["finish_reason"] for choice in own] == ["tool_calls", "length"]
+
+
+def test_what_the_server_parsed_is_passed_on():
+    chunks = [
+        chunk(role="assistant", reasoning_content="A </think> tag."),
+        chunk(content="Sure."),
+        chunk("tool_calls", tool_calls=[{"index": 0, **SERVER_CALL}]),
+    ]
+    [choice] = joined(split_chunks(chunks, **OPTIONS)).choices
+    assert parts(choice) == ("A </think> tag.", *EXPECTED[1:])
+    assert (choice.message.tool_calls[0].id, choice.message.tool_calls[0].sig) == ("theirs", 1)
+
+
+@pytest.mark.parametrize("reason", ["length", "content_filter"])
+def test_a_cut_call_is_a_note_and_the_reason_is_kept(reason):
+    [last] = list(split_chunks(raw("</think>" + CALL[:-40], reason), **OPTIONS))[-1]["choices"]
+    assert (last["finish_reason"], last["delta"].get("tool_calls")) == (reason, None)
+    assert [note["kind"] for note in last["notes"]] == ["cut_off_call"]
+
+
+def broken(chunks):
+    yield from chunks
+    raise ConnectionError
+
+
+@pytest.mark.parametrize(
+    ("source", "error"),
+    [
+        (list, UnfinishedError),
+        (lambda chunks: [*chunks, chunk("abort")], UnfinishedError),
+        (lambda chunks: [*chunks, {"error": {"message": "out of memory"}}], UnfinishedError),
+        (broken, ConnectionError),
+    ],
+)
+def test_a_stream_that_fails_gives_its_held_text_and_no_call(source, error):
+    split = []
+    with pytest.raises(error):
+        for each in split_chunks(source(raw("I could " + CALL, None)), **OPTIONS):
+            split.append(each)
+    assert parts(joined(split).choices[0]) == ("I could " + CALL, None, [], None)
+
+
+@pytest.mark.parametrize("chunks", [[], [*raw("a"), chunk(index=1, content="b")], [*raw("a"), chunk(content="b")]])
+def test_a_reply_with_no_proper_end_is_an_error(chunks):
+    with pytest.raises(UnfinishedError):
+        list(split_chunks(chunks, **OPTIONS))
+
+
+class Stream:
+    """As the SDK's async stream, which has `close` and no `aclose`."""
+
+    def __init__(self, chunks):
+        self.chunks, self.closed = iter(chunks), False
+
+    def __aiter__(self):
+        return self
+
+    async def __anext__(self):
+        for each in self.chunks:
+            return each
+        raise StopAsyncIteration
+
+    async def close(self):
+        self.closed = True
+
+
+async def test_an_async_stream_is_split_and_closed():
+    stream = Stream(raw(TEXT))
+    assert parts(joined([each async for each in split_chunks(stream, **OPTIONS)]).choices[0]) == EXPECTED
+    assert stream.closed
+    with pytest.raises(UnfinishedError):
+        [each async for each in split_chunks(Stream(raw(TEXT, None)), **OPTIONS)]
+
+
+def test_leaving_early_closes_the_stream():
+    source = (each for each in raw(TEXT))
+    split = split_chunks(source, **OPTIONS)
+    next(split)
+    split.close()
+    assert list(source) == []
+
+
+def completion(*messages, reason="stop"):
+    choices = [{"index": index, "message": each, "finish_reason": reason} for index, each in enumerate(messages)]
+    return {**USAGE, "object": "chat.completion", "choices": choices}
+
+
+@pytest.mark.parametrize("kind", [dict, ChatCompletion.construct])
+def test_a_completion_is_split_choice_by_choice(kind):
+    parsed = {"role": "assistant", "content": None, "reasoning": "Hm.", "tool_calls": [SERVER_CALL]}
+    given = kind(**completion({"role": "assistant", "content": TEXT, "mood": "calm"}, parsed))
+    split = split_completion(given, tools=OPTIONS["tools"])
+    assert type(split) is type(given)
+    whole = ChatCompletion.construct(**split) if kind is dict else split
+    assert parts(whole.choices[0]) == EXPECTED
+    assert [note["kind"] for note in whole.choices[0].notes] == ["quoted_call"]
+    assert (whole.choices[0].message.mood, whole.usage.total_tokens) == ("calm", 3)
+    assert whole.choices[1].message.to_dict() == parsed
+
+
+@pytest.mark.parametrize(
+    ("misuse", "error", "cause"),
+    [
+        (lambda: split_chunks([]), TypeError, "where it starts"),
+        (lambda: split_chunks(completion({}), **OPTIONS), TypeError, "split_completion"),
+        (lambda: list(split_chunks(["data: {}"], **OPTIONS)), TypeError, "decode it first"),
+        (lambda: list(split_chunks([{"choices": [{"text": "a"}]}], **OPTIONS)), TypeError, "chat completion"),
+        (lambda: split_completion(chunk("stop", content="a")), TypeError, "split_chunks"),
+        (lambda: split_completion(completion({"content": "a"}, reason=None)), UnfinishedError, "no finish reason"),
+    ],
+)
+def test_misuse_names_its_cause(misuse, error, cause):
+    with pytest.raises(error, match=cause):
+        misuse()

@@ -1,0 +1,99 @@
+"""`TokenParser`, on a tokenizer of bytes. tests/pipeline/transformers has the real ones."""
+
+import random
+from types import SimpleNamespace
+
+import pytest
+
+import pipeline
+from pipeline import TokenParser, collect
+from pipeline.serving.vocabulary import Decoder, vocabulary_of
+from tests.rendering import hermes, tool
+
+TOOLS = [tool("run", cmd="string")]
+ADDED = ["<think>", "</think>", "<tool_call>", "</tool_call>", "<pad>", "<stop>", "<end_of_my_turn>"]
+OPENER, CLOSER, _, _, PAD, EOS, END_OF_TURN = range(256, 256 + len(ADDED))
+STRADDLER = 300  # the end of one euro sign and the start of the next, as byte-level BPE may merge them
+
+
+class Tokenizer:
+    eos_token_id = EOS
+
+    def __init__(self, pad=PAD):
+        self.pad_token_id, self.all_special_ids = pad, [pad, EOS]
+        self.added_tokens_decoder = {256 + at: SimpleNamespace(special=at > 0) for at in range(len(ADDED))}
+        self.bytes = {byte: bytes([byte]) for byte in range(256)} | {STRADDLER: b"\xac\xe2\x82"}
+        self.bytes |= {256 + at: text.encode() for at, text in enumerate(ADDED)}
+
+    def decode(self, ids, skip_special_tokens):
+        return b"".join(self.bytes[token] for token in ids).decode(errors="replace")
+
+    def encode(self, text, add_special_tokens=False):
+        for at, marker in enumerate(ADDED):
+            if marker in text:
+                before, _, after = text.partition(marker)
+                return [*self.encode(before), 256 + at, *self.encode(after)]
+        return list(text.encode())
+
+
+TOKENIZER = Tokenizer()
+encode = TOKENIZER.encode
+
+
+def read(ids, tokenizer=TOKENIZER, **options):
+    parser = TokenParser(tokenizer, tools=TOOLS, **{"start": "content", **options})
+    return parser, collect([*map(parser.feed, ids), parser.finish()])
+
+
+def test_ids_give_the_message_of_their_text_and_the_count_of_reasoning():
+    parser, message = read(encode(f"<think>é🙂!</think>日本語{hermes('run', {'cmd': 'ß'})}<stop>"))
+    assert (message.reasoning, message.content, message.notes) == ("é🙂!", "日本語", [])
+    assert [call.parsed_arguments for call in message.tool_calls] == [{"cmd": "ß"}]
+    assert (parser.reasoning_tokens, parser.reasoning_ended, parser.ended_turn) == (7, True, True)
+
+
+def test_reasoning_is_counted_as_it_comes():
+    parser = TokenParser(TOKENIZER, start="reasoning")
+    counts = [(parser.feed(token), parser.reasoning_tokens)[1] for token in encode("abc</think>de")]
+    assert counts == [1, 2, 3, 3, 3, 3]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_decoding_one_at_a_time_is_decoding_all_at_once(seed):
+    pieces = [encode("a"), encode("🙂"), encode("\ufffd"), [0xE2, 0x82, *[STRADDLER] * 30, 0xAC], [0xFF] * 20, [0xF0]]
+    ids = [token for piece in random.Random(seed).choices(pieces, k=12) for token in piece]
+    decoder = Decoder(vocabulary_of(TOKENIZER))
+    assert "".join(map(decoder.decode, ids)) + decoder.flush() == TOKENIZER.decode(ids, False)
+
+
+@pytest.mark.parametrize(
+    ("ids", "content", "ended"),
+    [
+        ([PAD, -100, *b"Hi", EOS, PAD, PAD], "Hi", True),
+        ([*b"Hi", END_OF_TURN, PAD], "Hi", True),
+        ([*b"Hi", PAD], "Hi", False),
+        ([*b"a", END_OF_TURN, *b"b"], "a<end_of_my_turn>b", False),
+        ([*b"a", 0xE2, EOS], "a\ufffd", True),
+        ([*b"a", 0xE2], "a\ufffd", False),
+        ([OPENER, *b"a", CLOSER], "", False),
+    ],
+)
+def test_padding_is_ignored_and_so_is_the_token_that_ends_the_turn(ids, content, ended):
+    parser, message = read(ids)
+    assert (message.content, parser.ended_turn, message.notes) == (content, ended, [])
+
+
+def test_the_end_token_may_be_the_padding_too():
+    parser, message = read([EOS, EOS, *b"Hi", EOS, EOS], Tokenizer(pad=EOS))
+    assert (message.content, parser.ended_turn) == ("Hi", True)
+
+
+@pytest.mark.parametrize("shape", [list, tuple, iter, lambda ids: [ids], lambda ids: SimpleNamespace(tolist=ids.copy)])
+def test_ids_come_in_any_shape(shape):
+    assert read([shape(encode("<think>a</think>b"))])[1] == pipeline.parse("<think>a</think>b")
+
+
+@pytest.mark.parametrize(("ids", "cause"), [("Hi", "for text"), ([1.5], "token ids"), ([[1], [2]], "batch of 2")])
+def test_other_things_are_refused(ids, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        read([ids])
