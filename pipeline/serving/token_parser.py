@@ -1,16 +1,15 @@
 """`TokenParser`: a `Parser` that takes token ids."""
 
-from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
 from operator import index
 from typing import Any, Protocol, TypeAlias, Unpack
 
 from pipeline._graph import DEFAULT_GRAPH, Graph
 from pipeline._inline import Parser
-from pipeline.serving.vocabulary import Decoder, end_tokens, vocabulary_of
+from pipeline.serving.counting import ReasoningCount
+from pipeline.serving.vocabulary import Decoder, Vocabulary, end_tokens, vocabulary_of
 from stages import Options
-from stages.events import Event, Finished, ReasoningDelta, Span, Step
+from stages.events import Event, Step
 from stages.options import OptionArguments
 from stages.spans import Reason
 
@@ -29,14 +28,15 @@ class TokenParser:
 
     def __init__(self, tokenizer: Any, *, graph: Graph = DEFAULT_GRAPH, **options: Unpack[OptionArguments]) -> None:
         vocabulary = self._vocabulary = vocabulary_of(tokenizer)
+        prompt: Any = options.get("prompt")
+        if not (prompt is None or isinstance(prompt, str)):
+            options["prompt"] = _prompt_text(_listed(prompt), vocabulary)
         options.setdefault("marker_tokens", vocabulary.marker_tokens)
         self._parser = Parser(graph=graph, **options)
         self._decoder = Decoder(vocabulary)
         self._end_tokens = end_tokens(vocabulary, Options(**options).dialect)
         self._last: int | None = None  # an end token, which is text only if more follows
-        self._lengths: list[int] = []  # of the text of each token
-        self._markers = 0  # how many of them were markers
-        self._reasoning_tokens = 0
+        self._count = ReasoningCount()
 
     @property
     def reasoning_ended(self) -> bool:
@@ -46,7 +46,7 @@ class TokenParser:
     @property
     def reasoning_tokens(self) -> int:
         """How many tokens were reasoning, without its markers. It may be off by a few until `finish`."""
-        return self._reasoning_tokens
+        return self._count.tokens
 
     @property
     def ended_turn(self) -> bool:
@@ -60,23 +60,22 @@ class TokenParser:
             if token < 0 or token in self._vocabulary.markers or self._last is not None:
                 events += self._feed_marker(token)
             else:
-                events += self._feed_text(self._decoder.decode(token))
+                events += self._feed_text(token)
         return Step(tuple(events))
 
     def finish(self, reason: Reason | None = None) -> Step:
         """End the stream, and return all that was still held. With no reason, an end token counts as "stop"."""
-        step = self._parser.finish(reason or "stop", self._decoder.flush())
-        for event in step.events:
-            if type(event) is Finished and event.spans:
-                self._reasoning_tokens = _count(self._lengths, [span for span in event.spans if span[0] == "reasoning"])
+        broken = self._decoder.flush()
+        self._count.extend(broken)
+        step = self._parser.finish(reason or "stop", broken)
+        self._count.see(step.events)
         return step
 
-    def _feed_text(self, text: str) -> Sequence[Event]:
-        self._lengths.append(len(text))
+    def _feed_text(self, token: int) -> Sequence[Event]:
+        text = self._decoder.decode(token)
+        self._count.add(text)
         events = self._parser.feed(text).events
-        for event in events:
-            if type(event) is ReasoningDelta:
-                self._reasoning_tokens = len(self._lengths) - self._markers
+        self._count.see(events)
         return events
 
     def _feed_marker(self, token: int) -> Sequence[Event]:
@@ -87,17 +86,21 @@ class TokenParser:
         events: list[Event] = []
         last, self._last = self._last, None
         if last is not None and last not in (token, vocabulary.pad):
-            self._markers += 1
-            events += self._feed_text(self._decoder.decode(last))
+            events += self._feed_text(last)
         if broken := self._decoder.flush():
-            self._lengths[-1] += len(broken)
+            self._count.extend(broken)
             events += self._parser.feed(broken).events
         if token in self._end_tokens:
             self._last = token
         else:
-            self._markers += token in vocabulary.markers
-            events += self._feed_text(self._decoder.decode(token))
+            events += self._feed_text(token)
         return events
+
+
+def _prompt_text(ids: list[int], vocabulary: Vocabulary) -> str:
+    """The padding may be a token that also ends each turn of the prompt, so it is taken only from the two ends."""
+    kept = [at for at, token in enumerate(ids) if token >= 0 and token != vocabulary.pad]
+    return vocabulary.decode(ids[kept[0] : kept[-1] + 1]) if kept else ""
 
 
 def _listed(ids: Any) -> list[int]:
@@ -114,15 +117,3 @@ def _listed(ids: Any) -> list[int]:
                 raise ValueError(f"the ids are a batch of {len(listed)} rows: make a TokenParser for each") from None
             return _listed(listed[0])
     raise TypeError(f"a TokenParser takes token ids, not {ids!r:.40}: for text, use pipeline.Parser")
-
-
-def _count(lengths: list[int], spans: list[Span]) -> int:
-    """How many tokens have text in these spans. A token of part of a character has no length, and counts with it."""
-    starts = list(accumulate(lengths, initial=0))
-    count = upto = 0
-    for _, start, end in spans:
-        first = bisect_left(starts, start)
-        first = max(upto, first if starts[first] == start else first - 1)
-        upto = bisect_left(starts, end)
-        count += upto - first
-    return count

@@ -58,6 +58,11 @@ def test_reasoning_is_counted_as_it_comes():
     assert counts == [1, 2, 3, 3, 3, 3]
 
 
+@pytest.mark.parametrize("prompt", ["user: Hi<stop><think>", [PAD, *encode("user: Hi<stop><think>"), PAD]])
+def test_the_prompt_may_be_text_or_ids(prompt):
+    assert read(encode("Hm."), prompt=prompt, start=None)[1].reasoning == "Hm."
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_decoding_one_at_a_time_is_decoding_all_at_once(seed):
     pieces = [encode("a"), encode("🙂"), encode("\ufffd"), [0xE2, 0x82, *[STRADDLER] * 30, 0xAC], [0xFF] * 20, [0xF0]]
