@@ -12,7 +12,7 @@ from pipeline.cli.view import render
 
 sample = Path(pipeline.__file__).parent / "cli" / "sample"
 text, trace = (sample / "output.txt").read_text(), Trace()
-parser = pipeline.Parser(graph=trace.graph, tools=json.loads((sample / "tools.json").read_text()), start="reasoning")
+parser = pipeline.Parser(tools=json.loads((sample / "tools.json").read_text()), start="reasoning")
 for start in range(0, len(text), 4):
     trace.add(text[start : start + 4], parser.feed(text[start : start + 4]))
 trace.add(pipeline.Finish(), parser.finish())

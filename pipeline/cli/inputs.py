@@ -1,29 +1,36 @@
 """The files and options that commands share. A bad file is one line on standard error."""
 
 import json
+import pkgutil
 import sys
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import click
 
 from pipeline.cli.terminal import inert
-from stages.dialects import DIALECTS
+from stages.dialects import DIALECTS, Dialect
 from stages.tools import Tools
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+Loaded = TypeVar("Loaded")
 
 
 def fail(message: str) -> click.ClickException:
     return click.ClickException(inert(message).replace("\n", "\\n"))
 
 
-def _read(path: str) -> bytes:
+def opened(path: str) -> IO[bytes]:
+    """The file, or for "-" standard input, which stays open."""
     try:
-        return sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+        return click.open_file(path, "rb")
     except OSError as error:
         raise fail(f"cannot read {path}: {error.strerror}") from None
+
+
+def _read(path: str) -> bytes:
+    with opened(path) as file:
+        return file.read()
 
 
 def read_text(path: str) -> str:
@@ -54,9 +61,40 @@ def read_tools(path: str | None) -> dict[str, Any]:
     return options
 
 
-def dialect_option(help: str = "One of those that `unbraid dialects` lists.") -> Callable[[Command], Command]:
-    names = click.Choice(["auto", *DIALECTS])
-    return click.option("--dialect", type=names, default="auto", show_default=True, metavar="NAME", help=help)
+def read_options(tools: str | None, prompt: str | None, **given: Any) -> dict[str, Any]:
+    """The options of `pipeline.parse`, from the flags that were given."""
+    options = read_tools(tools) | {name: value for name, value in given.items() if value is not None}
+    return options if prompt is None else options | {"prompt": read_text(prompt)}
+
+
+def load(reference: str, kind: type[Loaded]) -> Loaded:
+    """The object that `package.module:name` stands for. The current directory is searched too."""
+    if ":" not in reference:
+        raise click.BadParameter(f"{reference!r} is not of the form package.module:name")
+    if "" not in sys.path:
+        sys.path.append("")  # last, so that a project's own `pipeline` or `stages` cannot hide ours
+    try:
+        found = pkgutil.resolve_name(reference)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise click.BadParameter(f"cannot load {reference!r}: {error}") from None
+    if not isinstance(found, kind):
+        raise click.BadParameter(f"{reference!r} is a {type(found).__name__}, and must be a {kind.__name__}")
+    return found
+
+
+def _dialect(context: click.Context, parameter: click.Parameter, name: str) -> str | Dialect:
+    if name == "auto" or name in DIALECTS:
+        return name
+    if ":" not in name:
+        raise click.BadParameter(f"{name!r} is not auto, package.module:name, or one of {', '.join(DIALECTS)}")
+    return load(name, Dialect)
+
+
+def dialect_option(
+    help: str = "One that `unbraid dialects` lists, or package.module:name for your own.",
+) -> Callable[[Command], Command]:
+    """The command gets the name of a built-in dialect, or the user's `Dialect`."""
+    return click.option("--dialect", callback=_dialect, default="auto", show_default=True, metavar="NAME", help=help)
 
 
 def parsing_options(command: Command) -> Command:
@@ -66,15 +104,14 @@ def parsing_options(command: Command) -> Command:
         click.option(
             "--finish",
             type=click.Choice(["stop", "length"]),
-            default="stop",
-            show_default=True,
-            help="Whether the model ended its turn or was cut off.",
+            help="Whether the model ended its turn or was cut off.  [default: not known]",
         ),
         click.option(
             "--start",
             type=click.Choice(["reasoning", "content", "unknown"]),
             help="Where the prompt left the model.  [default: unknown]",
         ),
+        click.option("--prompt", metavar="FILE", help="The rendered prompt, which shows the start and the family."),
         dialect_option(),
         click.option("--tools", metavar="FILE", help="JSON: a list of tools, or a request body. Calls need it."),
         click.argument("file", required=False),

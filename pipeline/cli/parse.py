@@ -1,31 +1,31 @@
 """`unbraid parse`"""
 
 import textwrap
+from typing import Any
 
 import click
 
 import pipeline
-from pipeline.cli.inputs import fail, parsing_options, read_text, read_tools
-from pipeline.cli.terminal import as_openai, call_line, describe, inert
-from stages.options import Start
-from stages.spans import Reason
+from pipeline.cli.inputs import fail, parsing_options, read_options, read_text
+from pipeline.cli.rows import parse_rows
+from pipeline.cli.terminal import call_line, describe, inert, json_text, message_fields
 
 
 @click.command("parse")
 @parsing_options
-def command(
-    file: str | None, tools: str | None, dialect: str, start: Start | None, finish: Reason, as_json: bool
-) -> None:
+@click.option("--jsonl", is_flag=True, help='Read a row of JSON with "text" from each line, and write a line for each.')
+def command(file: str | None, as_json: bool, jsonl: bool, **flags: Any) -> None:
     """Split a whole output, read from FILE or standard input."""
-    options = read_tools(tools)
+    options = read_options(**flags)
+    if jsonl:
+        parse_rows(file or "-", options)
+        return
     try:
-        message = pipeline.parse(
-            read_text(file or "-"), dialect=dialect, start=start or "unknown", finish=finish, **options
-        )
+        message = pipeline.parse(read_text(file or "-"), **options)
     except pipeline.LimitError as error:
         raise fail(str(error)) from None
     if as_json:
-        click.echo(as_openai(message))
+        click.echo(json_text(message_fields(message), indent=2))
         for note in message.notes:
             click.echo(f"note: {describe(note)}", err=True)
         return

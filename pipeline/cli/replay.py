@@ -9,10 +9,9 @@ import click
 import trio
 
 import pipeline
-from pipeline.cli.inputs import fail, parsing_options, read_text, read_tools
-from pipeline.cli.terminal import as_openai
+from pipeline.cli.inputs import fail, parsing_options, read_options, read_text
+from pipeline.cli.terminal import json_text, message_fields
 from pipeline.cli.trace import Trace
-from stages.options import Start
 from stages.spans import Reason
 
 _SAMPLE = files("pipeline.cli") / "sample"
@@ -24,30 +23,27 @@ _LONGEST_SHOW = 20.0  # seconds; a long file is played faster
 @click.option("--chunk", type=click.IntRange(min=1), default=4, show_default=True, help="Characters in each delta.")
 @click.option("--delay", type=click.FloatRange(min=0), help="Seconds between deltas on a terminal.  [default: 0.06]")
 def command(
-    file: str | None,
-    tools: str | None,
-    dialect: str,
-    start: Start | None,
-    finish: Reason,
-    as_json: bool,
-    chunk: int,
-    delay: float | None,
+    file: str | None, finish: Reason | None, as_json: bool, chunk: int, delay: float | None, **flags: Any
 ) -> None:
     """Stream FILE ("-" for standard input) through the actors, and show each step.
 
     With no FILE it plays a constructed sample: a call drafted while thinking, then the real one.
     """
+    start = "unknown"
     if file is None:
-        file, tools, start = str(_SAMPLE / "output.txt"), tools or str(_SAMPLE / "tools.json"), start or "reasoning"
-    options = {**read_tools(tools), "dialect": dialect, "start": start or "unknown"}
+        file, start = str(_SAMPLE / "output.txt"), "reasoning"
+        flags["tools"] = flags["tools"] or str(_SAMPLE / "tools.json")
+    options = read_options(**flags)
+    if "prompt" not in options:
+        options.setdefault("start", start)
     text = read_text(file)
     deltas: list[str | pipeline.Finish] = [text[i : i + chunk] for i in range(0, len(text), chunk)]
-    deltas.append(pipeline.Finish(finish))
+    deltas.append(pipeline.Finish(finish) if finish else pipeline.Finish(stated=False))
     trace = Trace()
     try:
         if as_json:
             trio.run(_replay, deltas, options, trace, lambda: None, 0)
-            click.echo(as_openai(pipeline.collect(trace.steps)))
+            click.echo(json_text(message_fields(pipeline.collect(trace.steps)), indent=2))
         elif sys.stdout.isatty():
             from pipeline.cli.view import showing  # rich is slow to import, and a pipe has no use for it
 
@@ -67,8 +63,7 @@ async def _replay(
         for delta in deltas:
             yield delta
 
-    # With a window of one step, what the stages hold is what they held when that step was made.
-    async with pipeline.open_pipeline(trace.graph, window=1) as pipe, pipe.stream(source(), **options) as steps:
+    async with pipeline.open_pipeline() as pipe, pipe.stream(source(), **options) as steps:
         for delta in deltas:
             trace.add(delta, await steps.receive())
             show()

@@ -2,6 +2,7 @@
 
 import json
 import re
+from typing import Any
 
 from pipeline import Message, Note
 
@@ -16,7 +17,7 @@ def inert(text: str) -> str:
 
 def quoted(text: str) -> str:
     """The text on one line."""
-    return inert(json.dumps(text, ensure_ascii=False))
+    return json_text(text)
 
 
 def excerpt(text: str, most: int = 60) -> str:
@@ -31,10 +32,11 @@ def call_line(name: str, arguments: str) -> str:
     return f"{quoted(name)[1:-1]}({inert(' '.join(arguments.split(chr(10))))})"
 
 
-def as_openai(message: Message) -> str:
-    calls = [
-        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-        for call in message.tool_calls
-    ]
-    fields = {"role": "assistant", "content": message.content, "reasoning": message.reasoning, "tool_calls": calls}
-    return inert(json.dumps(fields, ensure_ascii=False, indent=2))
+def message_fields(message: Message) -> dict[str, Any]:
+    """An assistant message with every field there, even if it is empty, so that a script can rely on it."""
+    empty = {"role": "assistant", "content": "", "reasoning": "", "tool_calls": []}
+    return empty | message.to_dict(reasoning_field="reasoning")
+
+
+def json_text(value: object, indent: int | None = None) -> str:
+    return inert(json.dumps(value, ensure_ascii=False, indent=indent))

@@ -1,5 +1,7 @@
+import importlib
 import io
 import json
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -43,6 +45,31 @@ def test_parse_says_why_a_cut_off_call_is_not_returned(unbraid):
     assert "tool calls" not in output
 
 
+@pytest.mark.parametrize("command", ["parse", "replay -"])
+def test_a_prompt_shows_the_start(unbraid, tmp_path, command):
+    (tmp_path / "prompt.txt").write_bytes("\ufeff<|im_start|>assistant\r\n<think>\r\n".encode())
+    assert json.loads(unbraid(f"{command} --prompt prompt.txt --json", "Hm.").stdout)["reasoning"] == "Hm."
+
+
+@pytest.mark.parametrize("command", ["parse", "replay -"])
+def test_a_user_s_own_dialect(unbraid, tmp_path, monkeypatch, command):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    source = 'from stages.dialects import *\nMINE = Dialect(name="mine", think=[Think("<mull>", "</mull>")])'
+    (tmp_path / "my_dialects.py").write_text(source)
+    importlib.invalidate_caches()
+    message = json.loads(unbraid(f"{command} --dialect my_dialects:MINE --json", "<mull>Hm.</mull>Yes.").stdout)
+    assert (message["reasoning"], message["content"]) == ("Hm.", "Yes.")
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("qwen", "hermes"), ("nowhere:x", "No module named"), ("json:x", "no attribute"), ("json:loads", "be a Dialect")],
+)
+def test_a_dialect_that_cannot_be_loaded(unbraid, name, cause):
+    result = unbraid(f"parse --dialect {name}")
+    assert (result.exit_code, cause in result.stderr) == (2, True)
+
+
 def test_the_sample_has_a_draft_and_then_the_real_call(unbraid):
     lines = [" ".join(line[4:].split()) for line in unbraid("replay").stdout.splitlines()]
     assert "released as text: reasoning closed after it, so it was a draft" in lines
@@ -63,7 +90,7 @@ def test_model_text_cannot_act_on_the_terminal(unbraid, command):
 @pytest.mark.parametrize("fit", [True, False])
 def test_the_live_view_shows_escapes_and_markup_as_text(fit):
     trace, console = Trace(), Console(file=io.StringIO(), width=200, height=50)
-    trace.add(HOSTILE, Parser(graph=trace.graph, tools=TOOLS, start="reasoning").feed(HOSTILE))
+    trace.add(HOSTILE, Parser(tools=TOOLS, start="reasoning").feed(HOSTILE))
     console.print(render(trace, console, fit))
     assert console.file.getvalue().count("[bold]x[/bold][/oops]") >= 3
     assert not set(console.file.getvalue()) & set("\x1b\x9b\x07\r\u202e")
