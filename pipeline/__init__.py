@@ -29,6 +29,9 @@ from stages.prompts import dialect_of, start_of
 from stages.spans import Finish
 
 if TYPE_CHECKING:
+    from pipeline import grammar as grammar
+    from pipeline import testing as testing
+    from pipeline import wire as wire
     from pipeline._batch import Batch
     from pipeline._service import Pipeline, Statistics, open_pipeline
     from pipeline._stream import Steps
@@ -61,8 +64,8 @@ __all__ = [
     "ToolCall",
     "UnfinishedError",
     "collect",
-    "iterate",
     "dialect_of",
+    "iterate",
     "open_pipeline",
     "parse",
     "split_chunks",

@@ -1,77 +1,117 @@
-"""Grammars that force a model to call a tool, with its arguments in whatever order it likes.
+"""Grammars that hold a model's calls to their schemas, with the arguments in whatever order it likes.
 
-A grammar describes a whole turn, reasoning included. Whatever it allows, the parser reads back as the same calls when
-it is given the same `tools`, `dialect` and `start`.
+A grammar describes a whole turn, reasoning included. The parser reads back the calls that it allows, when it is given
+the same `tools`, `dialect` and `start`. The modules in this package are private.
 """
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from pipeline.grammar.calls import Calls
-from pipeline.grammar.errors import GrammarError
-from pipeline.grammar.markers import markers_of
-from pipeline.grammar.notation import Gbnf, Lark, Notation, either
-from pipeline.grammar.text import reasoning
+from pipeline.grammar._cache import Cache
+from pipeline.grammar._calls import Calls
+from pipeline.grammar._errors import GrammarError
+from pipeline.grammar._layout import layout_of
+from pipeline.grammar._notation import Gbnf, Lark
+from pipeline.grammar._turn import Turn
 from stages.dialects import Dialect
 from stages.options import Options, Start
 from stages.tools import Tool, ToolChoice
 
 __all__ = ["GrammarError", "gbnf", "lark"]
 
+_CACHE = Cache(most=32 * 2**20)
+
 
 def gbnf(
     tools: Sequence[Tool],
     tool_choice: ToolChoice = "required",
     dialect: str | Dialect = "auto",
-    start: Start = "unknown",
+    start: Start | None = None,
     parallel_tool_calls: bool = True,
+    *,
+    prompt: str | None = None,
 ) -> str:
     """The turn in GBNF, for llama.cpp, xgrammar and llguidance.
 
-    The dialect "auto" means Qwen's XML. Raises `GrammarError` for a request that no grammar describes.
+    A `prompt` gives the start, the family and its generation. Without one the start is "unknown", and the dialect
+    "auto" means Qwen's XML. Raises `GrammarError` for a request that no grammar describes.
     """
-    return _turn(Gbnf(), tools, tool_choice, dialect, start, parallel_tool_calls)
+    return _grammar(_options(tools, tool_choice, dialect, start, prompt), parallel_tool_calls, tokens=None)
 
 
 def lark(
     tools: Sequence[Tool],
     tool_choice: ToolChoice = "required",
     dialect: str | Dialect = "auto",
-    start: Start = "unknown",
+    start: Start | None = None,
     parallel_tool_calls: bool = True,
     *,
-    tokens: Iterable[str] = (),
+    prompt: str | None = None,
+    tokens: Iterable[str] | Mapping[str, int] = (),
 ) -> str:
-    """The same turn in llguidance's Lark, where up to 64 keys come in any order.
+    """The same turn in llguidance's Lark.
 
-    `tokens` are the markers that the model's vocabulary has as added tokens. llguidance allows those only by name.
+    `tokens` are the markers that the model's vocabulary has as added tokens, which llguidance allows only by name.
+    If any of them does not look like `<name>`, give them as a dict, from each one to its id.
     """
-    return _turn(Lark(tokens), tools, tool_choice, dialect, start, parallel_tool_calls)
+    if isinstance(tokens, str):
+        raise TypeError(f"tokens must be a list, not one string: pass [{tokens!r}]")
+    named = tuple((tokens if isinstance(tokens, Mapping) else dict.fromkeys(tokens)).items())
+    return _grammar(_options(tools, tool_choice, dialect, start, prompt), parallel_tool_calls, named)
 
 
-def _turn(
-    rules: Notation, tools: Sequence[Tool], choice: ToolChoice, dialect: str | Dialect, start: Start, parallel: bool
-) -> str:
-    options = Options(tools=tools, tool_choice=choice, dialect=dialect, start=start)
-    if not options.tools.must_call:
-        raise GrammarError(f"tool_choice={choice!r} forces no call, so it needs no grammar: pass 'required' or a tool")
+class _Wanted(NamedTuple):
+    """All that a grammar depends on, beside the tools."""
+
+    dialect: Dialect
+    start: Start
+    must_call: bool
+    parallel: bool
+    tokens: tuple[tuple[str, int | None], ...] | None  # None for GBNF
+
+
+def _options(
+    tools: Sequence[Tool], choice: ToolChoice, dialect: str | Dialect, start: Start | None, prompt: str | None
+) -> Options:
+    if choice == "none":
+        raise GrammarError("tool_choice='none' allows no call, so it needs no grammar")
+    start = "unknown" if start is None and prompt is None else start
+    return Options(tools=tools, tool_choice=choice, dialect=dialect, start=start, prompt=prompt)
+
+
+def _grammar(options: Options, parallel: bool, tokens: tuple[tuple[str, int | None], ...] | None) -> str:
     if not options.tools:
-        raise GrammarError("a call is required, but there are no tools")
-    markers = markers_of(options.dialect)
-    if start == "reasoning" and markers.think is None:
-        raise GrammarError(f"dialect {options.dialect.name!r} has no think markers: pass start='content'")
+        raise GrammarError("there are no tools that the model may call")
+    try:  # a grammar is written from this text alone, so that it is safe to keep
+        tools = json.dumps([(tool.name, tool.parameters) for tool in options.tools.offered()], default=_as_dict)
+    except RecursionError:
+        raise GrammarError("a tool's schema is nested too deeply") from None
+    except (TypeError, ValueError) as error:
+        raise GrammarError(f"a tool's schema is not JSON: {error}") from None
+    wanted = _Wanted(options.dialect, options.start, options.tools.must_call, bool(parallel), tokens)
+    return _CACHE.get(tools, wanted, lambda: _written(tools, wanted))
 
-    calls, bodies = Calls(rules, markers, options.dialect, start), []
-    for name, parameters, _ in options.tools.offered():
-        try:
-            bodies.append(calls.call(name, parameters))
-        except GrammarError as error:
-            raise GrammarError(f"tool {name!r}: {error}") from None
-        except RecursionError:
-            raise GrammarError(f"tool {name!r}: its schema is nested too deeply") from None
 
-    gap = '"\\n"{0,2}'
-    opener = [rules.lexeme("open", f"{gap} {rules.marker(markers.opener)}")]
-    opener += [f"{rules.lexeme('gap', gap)} {markers.opener}"] if markers.opener in rules.tokens else []
-    closer = [rules.marker(markers.closer), *([markers.closer] if markers.closer in rules.tokens else [])]
-    call = rules.rule("wrapper", f"{either(*opener)} {either(*bodies)} {either(*closer)}")
-    return rules.text(f'{reasoning(rules, markers, start)} {call}{"+" if parallel else ""} "\\n"?'.lstrip())
+def _as_dict(value: object) -> dict[Any, Any]:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"it holds a {type(value).__name__}")
+    return dict(value)
+
+
+def _written(tools: str, wanted: _Wanted) -> str:
+    dialect, start, must_call, parallel, tokens = wanted
+    rules = Gbnf() if tokens is None else Lark(tokens)
+    try:
+        layout = layout_of(dialect)
+        if not (must_call or layout.is_reserved):
+            raise GrammarError("no marker tells its calls from an answer, so only a forced call has one")
+        calls = Calls(rules, layout, dialect, start)
+    except GrammarError as error:
+        raise GrammarError(f"there is no grammar for dialect {dialect.name!r}: {error}") from None
+    if start == "reasoning" and not dialect.think:
+        raise GrammarError(f"dialect {dialect.name!r} has no think markers: pass start='content'")
+    turn, run = Turn(rules, dialect, layout, start), calls.run(json.loads(tools), parallel)
+    if must_call:
+        return rules.text(turn.forced(run, repeats=parallel and layout.between is None))
+    return rules.text(turn.optional(run, repeats=parallel))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from attrs import frozen
 
-from pipeline.grammar.errors import GrammarError
+from pipeline.grammar._errors import GrammarError
 from stages.dialects import Call, Dialect, Envelope, Tagged, Think
 
 _LITERAL = r"[^\s{}]+"

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from functools import cache
 
-from pipeline.grammar.errors import GrammarError
+from pipeline.grammar._errors import GrammarError
 from pipeline.grammar.markers import Markers, markers_of
 from stages.dialects import DIALECTS, Dialect
 

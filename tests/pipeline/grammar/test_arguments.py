@@ -45,7 +45,7 @@ def test_every_sequence_of_three_keys(notation, dialect, required):
 
 
 @each_dialect
-@pytest.mark.parametrize(("notation", "count"), [(grammar.gbnf, 8), (grammar.lark, 9), (grammar.lark, 64)])
+@pytest.mark.parametrize(("notation", "count"), [(grammar.gbnf, 10), (grammar.lark, 64)])
 @pytest.mark.parametrize("step", [1, 2])
 def test_any_order_up_to_the_limit(notation, count, dialect, step):
     rng, required = random.Random(count), range(0, count, step)
@@ -59,17 +59,24 @@ def test_any_order_up_to_the_limit(notation, count, dialect, step):
 
 
 @each_dialect
-@pytest.mark.parametrize(("notation", "count"), [(grammar.gbnf, 9), (grammar.gbnf, 30), (grammar.lark, 65)])
-def test_past_the_limit_only_valid_calls_remain(notation, count, dialect):
-    rng, required = random.Random(count), (2, 5, count - 1)
+@pytest.mark.parametrize(("notation", "count"), [(grammar.gbnf, 11), (grammar.gbnf, 30), (grammar.lark, 65)])
+@pytest.mark.parametrize("step", [1, 5])
+def test_past_the_limit_no_order_is_refused_and_no_required_key_left_out(notation, count, dialect, step):
+    rng, required = random.Random(count), range(0, count, step)
     allows = keyed(notation, dialect, count, required)
-    assert allows(range(count))
-    for first in itertools.permutations(required):
-        rest = [key for key in range(count) if key not in required and rng.random() < 0.5]
-        assert allows([*first[:2], *rest, first[2]])
-        assert not allows([*first[:2], *rest])
-        assert not allows([*first, *rest, rng.choice([*first, *rest])])
-    assert not allows([*required, count - 2, count - 3])
+    for _ in range(4):
+        order = [key for key in rng.sample(range(count), count) if key in required or rng.random() < 0.7]
+        missing = rng.choice(required)
+        assert allows(order)
+        assert not allows([key for key in order if key != missing])
+        assert not allows([*order, missing])
+
+
+def test_many_tools_share_the_rules_for_their_orders():
+    tools = [tool(f"f{n}", [f"k{n}_7"], **{f"k{n}_{i}": INTEGER for i in range(8)}) for n in range(128)]
+    text = grammar.gbnf(tools, start="content")
+    assert len(text) < 1_000_000
+    assert acceptor(text)(WRITERS["qwen3-xml"]("f99", {f"k99_{i}": i for i in (6, 7, 5, 0, 4, 3)}))
 
 
 def test_lark_grows_in_step_with_the_keys():
@@ -200,7 +207,7 @@ def ref(number):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_tool_that_no_grammar_describes(offered, message):
-    with pytest.raises(grammar.GrammarError, match=f"^tool '.*': .*{message}"):
+    with pytest.raises(grammar.GrammarError, match=f"^(tool '.*':|a tool's) .*{message}"):
         grammar.gbnf([offered])
 
 

@@ -28,7 +28,7 @@ def test_it_prints_what_the_library_returns(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "body", "message"),
     [
-        ("--dialect mistral", TOOLS, "no grammar for dialect 'mistral'"),
+        ("--dialect lfm2", TOOLS, "no grammar for dialect 'lfm2'"),
         ("--tool nope", TOOLS, "'nope', which is not in tools"),
         ("--token <a>", TOOLS, "--token needs --lark"),
         ("", {}, "holds no tools"),

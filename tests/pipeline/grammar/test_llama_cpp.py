@@ -13,7 +13,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 import pytest
 
 from pipeline import grammar
-from tests.pipeline.grammar import walks
+from tests.pipeline.grammar import schemas, strict
 from tests.pipeline.grammar.engine import WRITERS, matcher, tool
 from tests.pipeline.grammar.test_arguments import ODD
 
@@ -56,7 +56,9 @@ def test_a_grammar_that_does_not_load_is_noticed(complete):
 def test_the_grammar_of_random_tools_loads(complete, seed):
     rng = random.Random(seed)
     dialect = rng.choice(("auto", "qwen3-xml", "hermes", "mimo", "seed-oss"))
-    text = grammar.gbnf(walks.random_tools(rng), dialect=dialect, start=("reasoning", "content", "unknown")[seed % 3])
+    text = grammar.gbnf(
+        schemas.random_tools(rng, dialect), dialect=dialect, start=("reasoning", "content", "unknown")[seed % 3]
+    )
     output, _, loaded = complete(text, 8, seed)
     assert loaded
     assert matcher(text).consume_tokens(list(output.encode()))
@@ -88,4 +90,4 @@ def test_the_model_is_made_to_write_a_valid_call(complete, tools, dialect):
     output, ended, loaded = complete(f"root ::= {root.split('? ', 1)[1]}\n{rules}", 600)
     assert loaded
     assert ended, output
-    assert len(walks.check(output, tools, dialect, "content")) == 1
+    assert len(strict.check(output, tools, dialect, "content")) == 1

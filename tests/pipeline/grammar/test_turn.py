@@ -9,19 +9,12 @@ from attrs import evolve
 import pipeline
 from pipeline import grammar
 from stages.dialects import DIALECTS, Think
-from tests.pipeline.grammar import walks
 from tests.pipeline.grammar.engine import NOTATIONS, WRITERS, acceptor, calls_in, matcher, tool, xml
 
 TOOLS = [tool("tide", ["port"], port={"type": "string"}), tool("ping")]
 TIDE, PING = xml("tide", {"port": "Oban"}), xml("ping", {})
 MARKERS = ("<think>", "</think>", "<tool_call>", "</tool_call>")
 both = pytest.mark.parametrize("notation", NOTATIONS)
-
-
-@both
-@pytest.mark.parametrize("seed", range(40))
-def test_the_parser_reads_back_a_walk(seed, notation):
-    assert walks.run(seed, walks.Guidance, notation, count=4)
 
 
 @both
@@ -108,16 +101,60 @@ def test_markers_that_are_added_tokens(dialect, start, lead):
         assert masks_allow(text, output.encode())
 
 
-@pytest.mark.parametrize("dialect", sorted(DIALECTS.keys() - {"qwen3-xml", "hermes", "nemotron", "mimo", "seed-oss"}))
-def test_other_dialects_have_no_grammar(dialect):
-    with pytest.raises(grammar.GrammarError, match=f"no grammar for dialect '{dialect}'.*'qwen3-xml' or 'hermes'"):
-        grammar.gbnf(TOOLS, dialect=dialect)
+BAD = xml("tide", {"harbour": "Oban"})
 
 
-def test_requests_that_force_nothing_are_errors():
-    for choice in ("auto", "none"):
-        with pytest.raises(grammar.GrammarError, match="forces no call"):
-            grammar.gbnf(TOOLS, tool_choice=choice)
+@both
+@pytest.mark.parametrize("dialect", ["auto", "qwen3-xml"])
+@pytest.mark.parametrize(
+    ("start", "lead"),
+    [
+        ("reasoning", f"Perhaps\n{BAD}\n</think>"),
+        ("content", f"<think>\n{BAD}\n</think>\n\n"),
+        ("content", ""),
+        ("unknown", f"<think>{BAD}</think>"),
+        ("unknown", "Hm.</think>"),
+        ("unknown", ""),
+    ],
+)
+def test_under_auto_only_a_call_that_starts_a_line_of_the_answer_must_be_valid(notation, dialect, start, lead):
+    accepts = acceptor(notation(TOOLS, "auto", dialect, start))
+    for answer in (
+        "",
+        "Hi <b>x</b>.",
+        "Write <tool_call> first.",
+        f"Not {BAD}, no.",
+        f"<tool> `{BAD}`",
+        "a\n<tool_call",
+    ):
+        assert accepts(lead + answer), answer
+    for before, after in (("", ""), ("Sure.\n", ""), ("Sure.", "\nDone."), ("Use <tool_call>.\n", f"\n{PING}\n")):
+        assert accepts(lead + before + TIDE + after)
+        for bad in (BAD, "<tool_call>", "<tool_call> is a tag", xml("tide", {}), xml("nope", {})):
+            assert not accepts(lead + before + bad + after), (before, bad)
+    assert not accepts(f"{lead}{TIDE}\n{BAD}")
+
+
+@both
+@pytest.mark.parametrize("start", ["content", "unknown"])
+def test_under_auto_a_single_call_may_have_only_prose_after_it(notation, start):
+    accepts = acceptor(notation(TOOLS, "auto", start=start, parallel_tool_calls=False))
+    for lead in ("", "Sure.\n", "<think>a</think>"):
+        assert accepts(f"{lead}{TIDE}\nDone.")
+        assert not accepts(f"{lead}{TIDE}\n{PING}")
+
+
+@pytest.mark.parametrize("lead", ["", "Hi.\n", "<think>Hm.</think>", "Say <tool_call> or </tool_call>.\n"])
+def test_under_auto_markers_may_be_added_tokens(lead):
+    text, cut = grammar.lark(TOOLS, "auto", "qwen3-xml", "content", tokens=MARKERS), _WithMarkers()
+    assert masks_allow(text, cut(f"{lead}{TIDE}\n{PING}"))
+    assert masks_allow(text, cut(lead))
+    assert not masks_allow(text, cut(lead + BAD))
+
+
+def test_a_request_that_needs_no_grammar_is_an_error():
+    with pytest.raises(grammar.GrammarError, match="allows no call"):
+        grammar.gbnf(TOOLS, tool_choice="none")
     with pytest.raises(grammar.GrammarError, match="no tools"):
         grammar.gbnf([])
     with pytest.raises(ValueError, match="'nope', which is not in tools"):

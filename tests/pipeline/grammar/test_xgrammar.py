@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 from pipeline import grammar
+from stages.dialects import DIALECTS
 from tests.pipeline.grammar import walks
 from tests.pipeline.grammar.engine import WRITERS, tool
 
@@ -12,12 +13,13 @@ pytestmark = pytest.mark.vllm
 
 
 class Xgrammar:
-    def __init__(self, text):
+    def __init__(self, text, vocabulary):
         import xgrammar
 
-        vocabulary = xgrammar.TokenizerInfo([*walks.VOCABULARY, b"<end>"], stop_token_ids=[walks.END])
-        self.state = xgrammar.GrammarMatcher(xgrammar.GrammarCompiler(vocabulary, max_threads=1).compile_grammar(text))
-        self.mask = xgrammar.allocate_token_bitmask(1, walks.END + 1)
+        self.end = vocabulary.end
+        tokens = xgrammar.TokenizerInfo([*vocabulary.tokens, b"<end>"], stop_token_ids=[self.end])
+        self.state = xgrammar.GrammarMatcher(xgrammar.GrammarCompiler(tokens, max_threads=1).compile_grammar(text))
+        self.mask = xgrammar.allocate_token_bitmask(1, self.end + 1)
 
     def reset(self):
         self.state.reset()
@@ -25,25 +27,29 @@ class Xgrammar:
     def allowed(self):
         self.state.fill_next_token_bitmask(self.mask)
         words = self.mask[0].tolist()
-        return [token for token in range(walks.END + 1) if words[token // 32] >> token % 32 & 1]
+        return [token for token in range(self.end + 1) if words[token // 32] >> token % 32 & 1]
 
     def take(self, token):
         assert self.state.accept_token(token)
 
     def accepts(self, output):
         self.reset()
-        return self.state.accept_string(output) and self.state.accept_token(walks.END)
+        return self.state.accept_string(output) and self.state.accept_token(self.end)
 
 
-@pytest.mark.parametrize("seed", range(100))
-def test_the_parser_reads_back_a_walk(seed):
-    assert walks.run(seed, Xgrammar, grammar.gbnf, count=5)
+@pytest.mark.parametrize("name", walks.GENERATIONS)
+@pytest.mark.parametrize(
+    ("engine", "notation"), [(Xgrammar, grammar.gbnf), (walks.Guidance, grammar.gbnf), (walks.Guidance, grammar.lark)]
+)
+def test_the_parser_reads_back_many_walks(name, engine, notation):
+    for seed in range(20):
+        assert walks.run(name, seed, engine, notation, count=3)
 
 
 @pytest.mark.parametrize("dialect", WRITERS)
 def test_each_key_comes_at_most_once_and_the_required_ones_come(dialect):
     tools = [tool(required="ab", **{key: {"type": "integer"} for key in "abcd"})]
-    engine = Xgrammar(grammar.gbnf(tools, dialect=dialect, start="content"))
+    engine = Xgrammar(grammar.gbnf(tools, dialect=dialect, start="content"), walks.Vocabulary(DIALECTS[dialect]))
     for keys in (keys for size in range(6) for keys in itertools.product("abcd", repeat=size)):
         is_valid = len(set(keys)) == len(keys) and {"a", "b"} <= set(keys)
         assert engine.accepts(WRITERS[dialect]("f", [(key, 1) for key in keys])) == is_valid, keys

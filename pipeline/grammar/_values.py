@@ -4,17 +4,18 @@ import json
 import re
 from collections.abc import Sequence
 from functools import cached_property
-from string import digits
+from string import ascii_letters, digits
 
-from pipeline.grammar.errors import GrammarError
-from pipeline.grammar.notation import Notation, either
-from pipeline.grammar.order import Member, any_order
-from pipeline.grammar.shapes import Array, Constant, Object, Schemas, Shape, Shapes, identity
-from pipeline.grammar.text import json_string
+from pipeline.grammar._errors import GrammarError
+from pipeline.grammar._notation import Loose, Notation, either
+from pipeline.grammar._order import Member, Orders
+from pipeline.grammar._shapes import Array, Constant, Object, Schemas, Shape, Shapes, identity
+from pipeline.grammar._text import FreeText, json_string
 from stages.values import strict_json
 
 # Bounded, so that every number is finite and a model cannot go on with digits for ever.
 _MOST_DIGITS = 30
+_BARE_KEY = re.compile(r"[\w$@#./-]+(?: [\w$@#./-]+)*")
 
 
 class Lexemes:
@@ -22,6 +23,7 @@ class Lexemes:
 
     def __init__(self, rules: Notation, reserved: Sequence[str]) -> None:
         self.rules, self.reserved = rules, reserved
+        self.orders = Orders(rules)
 
     @cached_property
     def string(self) -> str:
@@ -47,8 +49,24 @@ class Lexemes:
             return '"null"' if kind == "null" else '("true" | "false")'
         return self.string if kind == "string" else self.integer if kind == "integer" else self.number
 
-    def key(self, string: str) -> str:
-        return self.rules.key(f'{string} ":" " "?')
+    @cached_property
+    def word(self) -> Loose:
+        """The name of an argument, where the model may choose it."""
+        first, other = self.rules.chars(ascii_letters + "_"), self.rules.chars(ascii_letters + digits + "_.-")
+        return Loose(f"{first} {other}{{0,63}}")
+
+    def key(self, name: str) -> str:
+        return self._key(self.spelling(name))
+
+    def free_key(self, is_argument: bool) -> str:
+        """A key of the model's choosing."""
+        return self._key('"', self.word, '"') if is_argument else self._key(Loose(self.string))
+
+    def _key(self, *parts: str | Loose) -> str:
+        return self.rules.key(*parts, ":", Loose('" "?'))
+
+    def one_of(self, scalars: Sequence[str]) -> str:
+        return self.rules.lexeme("scalar", *scalars)
 
     def constant(self, value: object) -> str:
         return self.rules.literal(self.spelling(value))
@@ -66,6 +84,43 @@ class Lexemes:
         return text
 
 
+class BareLexemes(Lexemes):
+    """The same for Gemma's notation, where keys have no quotes, and a string is raw text between two markers."""
+
+    def __init__(self, rules: Notation, reserved: Sequence[str], quote: str) -> None:
+        super().__init__(rules, [*reserved, quote])
+        self._quote = quote
+
+    @cached_property
+    def string(self) -> str:
+        return self.rules.phrase(self._quote, Loose(FreeText(self.rules, self.reserved).any()), self._quote)
+
+    def key(self, name: str) -> str:
+        if not _BARE_KEY.fullmatch(name):
+            raise GrammarError(f"the key {name!r} cannot be written without quotes")
+        return self._key(name)
+
+    def free_key(self, is_argument: bool) -> str:
+        return self._key(self.word)
+
+    def one_of(self, scalars: Sequence[str]) -> str:
+        return self.rules.rule("scalar", *scalars)  # a string may have tokens in it
+
+    def constant(self, value: object) -> str:
+        if not isinstance(value, str):
+            return super().constant(value)
+        return self.rules.phrase(self._quote, raw(value, self.reserved), self._quote)
+
+
+def raw(text: str, reserved: Sequence[str]) -> str:
+    """A constant, for a place that has no escapes."""
+    if any(word in text for word in reserved):
+        raise GrammarError(f"the value {text!r} cannot be written in this dialect so that the parser reads it back")
+    if not text.isascii() and re.search("[\ud800-\udfff]", text):
+        raise GrammarError(f"the value {text!r} holds a lone surrogate, which a model cannot write")
+    return text
+
+
 class Values:
     """The JSON values of one tool."""
 
@@ -80,7 +135,7 @@ class Values:
             return self._names[key]
         shapes = self.shapes.of(schemas)
         if not any(isinstance(shape, (Array, Object)) for shape in shapes):
-            return self.rules.lexeme("scalar", *dict.fromkeys(map(self.shape, shapes))) if shapes else None
+            return self.lexemes.one_of(list(dict.fromkeys(map(self.shape, shapes)))) if shapes else None
         self._names[key] = name = self.rules.name("value")  # named first, since it may hold itself
         self.rules.define(name, " | ".join(dict.fromkeys(map(self.shape, shapes))))
         return name
@@ -89,24 +144,24 @@ class Values:
         if isinstance(shape, Array):
             return self._array(shape)
         if isinstance(shape, Object):
-            return self.object(shape, None if shape.members else self.lexemes.string)
+            return self.object(shape, None if shape.members else self.lexemes.free_key(is_argument=False))
         return self.lexemes.constant(shape.value) if isinstance(shape, Constant) else self.lexemes.scalar(shape.kind)
 
     def object(self, shape: Object, free_key: str | None) -> str:
         """An object with its declared keys or, given the expression for one, with keys of the model's choosing."""
-        lexemes, close = self.lexemes, self.rules.closing("}")
+        lexemes, close = self.lexemes, self.rules.closing('"}"')
         if free_key and (value := self.value(shape.others)):
-            member = f"{lexemes.key(free_key)} {value}"
+            member = f"{free_key} {value}"
             return f'"{{" ({member} ({lexemes.comma} {member})*)? {close}'
         members = [
-            Member(f"{lexemes.key(lexemes.constant(str(key)))} {value}", key in shape.required)
+            Member(f"{lexemes.key(key)} {value}", key in shape.required)
             for key, schemas in shape.members.items()
             if (value := self.value(schemas))
         ]
-        return f'"{{" {any_order(self.rules, members, lexemes.comma, close)}'
+        return f'"{{" {lexemes.orders.any_order(members, lexemes.comma, close)}'
 
     def _array(self, shape: Array) -> str:
-        comma, close = self.lexemes.comma, self.rules.closing("]")
+        comma, close = self.lexemes.comma, self.rules.closing('"]"')
         slots = [self.value(schemas) for schemas in (*(shape.first or [shape.rest]), shape.rest)]
         if None in slots:  # the array must end before an item that cannot be written
             slots = slots[: slots.index(None) + 1]

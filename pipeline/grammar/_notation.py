@@ -7,17 +7,30 @@ ends it, and JSON is cut at the same places in every alternative. A `lexeme` may
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import groupby
-from typing import ClassVar
+from string import Formatter
+from typing import ClassVar, NamedTuple
 
-from pipeline.grammar.errors import GrammarError
+from pipeline.grammar._errors import GrammarError
 
 _CONTROL = re.compile(r"([\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f])")
 _PLAIN_IN_CLASS = re.compile(r"[^\x00-\x1f\x7f-\x9f\\\[\]^/&~-]")
 _SHORT_ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t"}
 _TOKEN = re.compile(r"<[^<>\s\[\]]+>")
-_MOST_TEXT = 8 * 2**20  # of a grammar: about what 300 tools with eight keys each come to
+_MOST_TEXT = 8 * 2**20  # of a grammar
+
+
+class Loose(NamedTuple):
+    """An expression of lexemes, where a plain `str` would be literal text."""
+
+    expression: str
+
+
+def parts_of(marker: str, fields: Mapping[str, str | Loose]) -> list[str | Loose]:
+    """A spelt marker with its fields filled in."""
+    items = Formatter().parse(marker)
+    return [part for text, field, _, _ in items for part in (text, fields[field] if field else "") if part]
 
 
 def either(*options: str) -> str:
@@ -37,13 +50,28 @@ def _class(members: Iterable[str], negated: bool) -> str:
     return f"[{'^' * negated}{text}]"
 
 
+def _merged(parts: Iterable[str | Loose]) -> list[str | Loose]:
+    merged: list[str | Loose] = []
+    for part in parts:
+        if isinstance(part, str) and merged and isinstance(last := merged[-1], str):
+            merged[-1] = last + part
+        else:
+            merged.append(part)
+    return merged
+
+
 class Notation(ABC):
     """Collects the rules of one grammar. Names are made here, so no text of a request is ever part of one."""
 
     _defined_as: ClassVar[str]
-    tokens: tuple[str, ...] = ()  # markers that the engine takes as a token of their own, and not as text
+    # Where only one text can follow, llguidance tokenizes it for the model, and fails if that gives an added token that
+    # the grammar does not name. So there is a choice before a wrapper's markers: carriage returns, which are blank and
+    # which no model wants.
+    choice = Loose(r'"\r"*')
 
-    def __init__(self) -> None:
+    def __init__(self, tokens: Mapping[str, str]) -> None:
+        self.tokens = tokens  # the markers that the engine takes as tokens and not as text, each with its expression
+        self._token = re.compile(f"({'|'.join(map(re.escape, sorted(tokens, key=len, reverse=True))) or '(?!)'})")
         self._lines: list[str] = []
         self._names: dict[str, str] = {}  # by body
         self._count = self._size = 0
@@ -59,17 +87,35 @@ class Notation(ABC):
     def lexeme(self, kind: str, *options: str) -> str:
         return self.rule(kind, *options)
 
-    def key(self, body: str) -> str:
-        """The lexeme that starts an argument or a member, which many rules will start with."""
-        return self.lexeme("key", body)
+    def key(self, *parts: str | Loose) -> str:
+        """The phrase that starts an argument or a member, which many rules will start with."""
+        return self.phrase(*parts, kind="key")
 
-    def marker(self, text: str) -> str:
-        """A literal that the vocabulary may have as an added token.
+    def phrase(self, *parts: str | Loose, kind: str = "text") -> str:
+        """These in a row, as one lexeme. If tokens are among them, also as those tokens with lexemes between."""
+        whole, pieces = self.joined(parts), self.cut(*parts)
+        if not pieces:
+            return self.lexeme(kind, whole)
+        return self.rule(kind, self.lexeme(kind, whole), pieces)
 
-        Where only one text can follow, llguidance tokenizes it for the model, and then fails on such a token. So there
-        is always a choice before it: a carriage return, which is blank and which no model wants.
-        """
-        return self.lexeme("marker", rf'"\r"* {self.literal(text)}')
+    def cut(self, *parts: str | Loose) -> str:
+        """These in a row, with each token by its name, or "" if they hold none. A token cannot be part of a lexeme."""
+        stretches: list[list[str | Loose]] = [[]]
+        tokens = []
+        for part in _merged(parts) if self.tokens else ():
+            for index, piece in enumerate(self._token.split(part) if isinstance(part, str) else [part]):
+                if isinstance(piece, str) and index % 2:
+                    tokens.append(self.tokens[piece])
+                    stretches.append([])
+                elif piece:
+                    stretches[-1].append(piece)
+        if not tokens:
+            return ""
+        lexemes = [self.lexeme("text", self.joined(stretch)) if stretch else "" for stretch in stretches]
+        return " ".join(filter(None, (each for pair in zip(lexemes, [*tokens, ""], strict=True) for each in pair)))
+
+    def joined(self, parts: Iterable[str | Loose]) -> str:
+        return " ".join(self.literal(part) if isinstance(part, str) else part.expression for part in _merged(parts))
 
     def name(self, kind: str) -> str:
         """A new name, for a rule that is defined later."""
@@ -89,8 +135,8 @@ class Notation(ABC):
     def chars(self, members: Iterable[str], negated: bool = False) -> str: ...
 
     @abstractmethod
-    def closing(self, text: str) -> str:
-        """The literal that ends a list of arguments or items."""
+    def closing(self, expression: str) -> str:
+        """What ends a list of arguments or items."""
 
     @abstractmethod
     def text(self, root: str) -> str:
@@ -102,9 +148,12 @@ class Gbnf(Notation):
 
     _defined_as = " ::= "
 
-    def key(self, body: str) -> str:
+    def __init__(self) -> None:
+        super().__init__({})
+
+    def key(self, *parts: str | Loose) -> str:
         # xgrammar copies a rule of plain text into each rule that starts with it, and compiles every copy.
-        return self.rule("key", self.rule("text", body))
+        return self.rule("key", self.phrase(*parts))
 
     def literal(self, text: str) -> str:
         # The engines share no escape for a control character in a string, but they do in a class.
@@ -118,13 +167,12 @@ class Gbnf(Notation):
     def chars(self, members: Iterable[str], negated: bool = False) -> str:
         return _class(members, negated)
 
-    def closing(self, text: str) -> str:
+    def closing(self, expression: str) -> str:
         # llguidance makes one lexeme of each GBNF rule that reaches no recursion, and would so swallow whole objects.
         # Carriage returns are the most harmless thing to recurse on: they are blank in JSON, and no model wants them.
-        body = self.literal(text)
-        if (key := f"closing {body}") not in self._names:
+        if (key := f"closing {expression}") not in self._names:
             self._names[key] = name = self.name("close")
-            self.define(name, rf'{body} | "\r" {name}')
+            self.define(name, rf'{expression} | "\r" {name}')
         return self._names[key]
 
     def text(self, root: str) -> str:
@@ -136,14 +184,17 @@ class Lark(Notation):
 
     _defined_as = ": "
 
-    def __init__(self, tokens: Iterable[str]) -> None:
-        super().__init__()
-        if isinstance(tokens, str):
-            raise TypeError(f"tokens must be a list, not one string: pass [{tokens!r}]")
-        self.tokens = tuple(dict.fromkeys(tokens))
-        for token in self.tokens:
-            if not (isinstance(token, str) and _TOKEN.fullmatch(token)):
-                raise GrammarError(f"Lark cannot name the token {token!r}: it must look like <name>, with no blanks")
+    def __init__(self, tokens: Iterable[tuple[str, int | None]]) -> None:
+        """Each token comes with its id, or with None if Lark can name it by its text."""
+        names = {}
+        for token, number in tokens:
+            if not (isinstance(token, str) and token and (type(number) is int or _TOKEN.fullmatch(token))):
+                raise GrammarError(
+                    f"Lark cannot name the token {token!r}, since it does not look like <name>: "
+                    "pass tokens as a dict, from each one to its id"
+                )
+            names[token] = f"<[{number}]>" if type(number) is int else token
+        super().__init__(names)
 
     def lexeme(self, kind: str, *options: str) -> str:
         return self.rule(kind.upper(), *options)
@@ -156,8 +207,8 @@ class Lark(Notation):
     def chars(self, members: Iterable[str], negated: bool = False) -> str:
         return f"/{_class(members, negated)}/"
 
-    def closing(self, text: str) -> str:
-        return self.literal(text)
+    def closing(self, expression: str) -> str:
+        return expression
 
     def text(self, root: str) -> str:
         return "\n".join(["%llguidance {}", f"start: {root}", *self._lines, ""])

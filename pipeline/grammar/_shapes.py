@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from attrs import frozen
 
-from pipeline.grammar.errors import GrammarError
+from pipeline.grammar._errors import GrammarError
 from stages.values.alternatives import (
     KINDS,
     Alternative,

@@ -1,0 +1,120 @@
+"""A value between tags. A string there has no quotes and no escapes, so only its tags or its schema tell its type."""
+
+import json
+from collections.abc import Iterator
+from string import digits
+from typing import Any
+
+from pipeline.grammar._errors import GrammarError
+from pipeline.grammar._layout import Tags, filled, lead
+from pipeline.grammar._notation import Loose
+from pipeline.grammar._shapes import Array, Constant, Object, Scalar, Schemas, Shape, identity
+from pipeline.grammar._text import BLANKS, FreeText
+from pipeline.grammar._values import Lexemes, Values, raw
+from stages.options import Limits
+from stages.values.alternatives import kind_of
+from stages.values.schema import Types, typed
+
+# For each type but the string: a value of it, and what any such value can start with, Python's spellings included.
+_BARE = {
+    "null": ("null", "nN("),
+    "boolean": ("true", "tfTF("),
+    "integer": ("1", f"{digits}+-.("),
+    "number": ("0.5", f"{digits}+-.("),
+    "array": ("[]", "[("),
+    "object": ("{}", "{("),
+}
+_WORDS: dict[str, tuple[bool | None, ...]] = {"boolean": (True, False), "null": (None,)}
+_STRING = Scalar("string")
+_DEPTH = Limits().depth
+
+
+class RawValues:
+    def __init__(self, lexemes: Lexemes, tags: Tags) -> None:
+        self.tags, self._lexemes, self._rules = tags, lexemes, lexemes.rules
+        self._closer = tags.padding + filled(tags.closer)
+        self._strings: dict[str, str] = {}
+
+    def of(self, values: Values, schemas: Schemas, types: Types) -> dict[str, str]:
+        """A value with its closer, for each `{type}` that its key may state. `types` are as the parser has them."""
+        by_word: dict[str, list[Shape]] = {}
+        for shape in values.shapes.of(schemas):
+            by_word.setdefault(self._type_word(_kind(shape)), []).append(shape)
+        options = {word: self._options(values, shapes, types) for word, shapes in by_word.items()}
+        return {word: self._rules.rule("value", *each) for word, each in options.items() if each}
+
+    def _type_word(self, kind: str) -> str:
+        """A key says whether its value is a string, with "true" or "false", or it names the JSON type."""
+        if self.tags.string_type is None or kind == "string":
+            return self.tags.string_type or ""
+        return "false" if self.tags.string_type == "true" else kind.replace("integer", "number")
+
+    def _options(self, values: Values, shapes: list[Shape], types: Types) -> list[str]:
+        rules, options = self._rules, []
+        if _STRING in shapes:  # then it must not start as a value does that the parser would give a wrong type
+            whole = {kind for shape in shapes for kind in _whole_kinds(shape)}
+            others = (kind for kind, (text, _) in _BARE.items() if self._read(text, "string", types) != text)
+            not_first = "".join(sorted({char for kind in others if kind not in whole for char in _BARE[kind][1]}))
+            options.append(self._string(not_first))
+            shapes = [shape for shape in shapes if _first_char(shape) in set(not_first)]  # a string spells the rest
+        if words := dict.fromkeys(text for shape in shapes for text in self._spellings(shape, types)):
+            options.append(rules.phrase(Loose(rules.lexeme("word", *map(rules.literal, words))), self._closer))
+        for shape in shapes:
+            if isinstance(shape, (Array, Object)) or shape in (Scalar("integer"), Scalar("number")):
+                options.append(f"{values.shape(shape)} {rules.phrase(self._closer)}")
+        return list(dict.fromkeys(options))
+
+    def _string(self, not_first: str) -> str:
+        """Raw text and its closer. The first character that is not blank is none of `not_first`."""
+        if not_first not in self._strings:
+            rules, closer = self._rules, lead(self.tags.closer)
+            text = FreeText(rules, self._lexemes.reserved)
+            # A closer that belongs on a line of its own is data in mid-line.
+            more = text.more_with([closer, self.tags.call_end], not_after="\n") if self.tags.padding else text.more()
+            value = f"{text.run} {more}"
+            if not_first:
+                value = f"{rules.chars(BLANKS)}* ({text.start(not_chars=not_first)} {more})?"
+            options = [rules.phrase(Loose(rules.lexeme("raw", value)), self._closer)]
+            options += [rules.phrase(closer)] if self.tags.padding and not not_first else []  # empty, with one newline
+            self._strings[not_first] = rules.rule("string", *options)
+        return self._strings[not_first]
+
+    def _spellings(self, shape: Shape, types: Types) -> Iterator[str]:
+        """The texts for a shape that has only a few values."""
+        few = _WORDS.get(shape.kind, ()) if isinstance(shape, Scalar) else ()
+        for value in (shape.value,) if isinstance(shape, Constant) else few:
+            if isinstance(value, str):
+                if self._read(raw(value, self._lexemes.reserved), "string", types) != value:
+                    raise GrammarError(f"the parser would not read the value {value!r} as a string")
+                yield value
+                continue
+            for text in dict.fromkeys((self._lexemes.spelling(value), repr(value))):
+                if (read := self._read(text, kind_of(value), types)) == value and kind_of(read) == kind_of(value):
+                    yield text
+
+    def _read(self, text: str, kind: str, types: Types) -> Any:
+        """What the parser makes of this text, if it was written as a value of that kind."""
+        if self.tags.string_type is not None:
+            types = frozenset(["string"]) if kind == "string" else None
+        return json.loads(typed(text, types, _DEPTH)[0])
+
+
+def _kind(shape: Shape) -> str:
+    if isinstance(shape, (Scalar, Constant)):
+        return shape.kind if isinstance(shape, Scalar) else kind_of(shape.value)
+    return "array" if isinstance(shape, Array) else "object"
+
+
+def _whole_kinds(shape: Shape) -> tuple[str, ...]:
+    """The types of which the shape allows every value."""
+    if isinstance(shape, Scalar):
+        return ("number", "integer") if shape.kind == "number" else (shape.kind,)
+    if isinstance(shape, Array):
+        return () if shape.first or identity(shape.rest) or shape.least or shape.most is not None else ("array",)
+    return ("object",) if isinstance(shape, Object) and not (shape.members or identity(shape.others)) else ()
+
+
+def _first_char(shape: Shape) -> str:
+    if isinstance(shape, Constant):
+        return (shape.value if isinstance(shape.value, str) else json.dumps(shape.value))[:1]
+    return _BARE[kind][0][0] if (kind := _kind(shape)) in _BARE else ""

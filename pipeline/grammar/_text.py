@@ -1,0 +1,82 @@
+"""Free text, such as a raw value or a JSON string, without the markers that the parser would act on.
+
+Text is a *run* of ordinary characters and then any number of *tails*. A tail starts at the first character of a marker,
+follows it for a while, leaves it, and goes on with a run. The spelling decides the speed. xgrammar is fast only while
+a token seldom crosses the end of a rule, so each tail holds its own run. llguidance is fast only while its lexer stays
+in one state, so nothing here recurses, and as few characters as possible mean anything.
+"""
+
+from collections.abc import Collection, Iterable
+from string import hexdigits
+
+from pipeline.grammar._notation import Notation, either
+
+BLANKS = " \t\r\n"
+_ALL_BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001))))  # as the parser has them
+_CONTROLS = "".join(map(chr, range(32)))
+
+
+class FreeText:
+    """The pieces of a text that holds none of the `words` and none of the characters `never`."""
+
+    def __init__(self, rules: Notation, words: Iterable[str], never: str = "") -> None:
+        self._rules, self._never = rules, never
+        words = list(words)
+        self._firsts = "".join(sorted({word[0] for word in words}))
+        self._words = self._cut(words)
+        self._almost = [word[:-1] for word in self._words if word[:-1]]
+        self.run = rules.lexeme("run", self.other_than("") + "*")
+
+    def any(self) -> str:
+        return f"{self.run} {self.more()}"
+
+    def other_than(self, chars: Iterable[str]) -> str:
+        """One character of a run."""
+        return self._rules.chars([*self._firsts, *self._never, *chars], negated=True)
+
+    def more(self, *inserts: str) -> str:
+        """What may follow the first run: tails, and these, each with a run after it."""
+        options = [*self._tails(), *(f"{insert} {self.run}" for insert in inserts)]
+        return self._rules.lexeme("more", *options) + "*" if options else ""
+
+    def more_with(self, words: Collection[str], not_after: str) -> str:
+        """The same, where these words may stand after all, though only behind a character that is not `not_after`."""
+        # That character could finish a word which lacks only its last one. So only a tail may follow such a one.
+        literal = self._rules.literal
+        almost = self._rules.lexeme("almost", *map(literal, self._almost)) + "*"
+        allowed = f"{self.other_than(not_after)} {either(*map(literal, words))} {self.run}"
+        tails = [f"{almost} {tail}" for tail in self._tails(are_finished=True)]
+        return f"{self._rules.lexeme('more', *tails, allowed)}* {almost}"
+
+    def start(self, *, not_words: Collection[str] = (), not_chars: str = "") -> str:
+        """The first run or tail of a text that starts with no blank, and with none of these."""
+        first = self.other_than(_ALL_BLANKS + not_chars + "".join(word[0] for word in not_words))
+        return either(f"{first} {self.run}", *self._tails(also=not_words, not_at=not_chars, are_finished=True))
+
+    def _cut(self, words: Iterable[str]) -> list[str]:
+        """Each word up to where another could start inside it, unless a shorter word rules it out already."""
+        cut = {word[: next((i for i in range(1, len(word)) if word[i] in self._firsts), None)] for word in words}
+        return sorted(word for word in cut if not any(word != other and word.startswith(other) for other in cut))
+
+    def _tails(self, *, also: Iterable[str] = (), not_at: str = "", are_finished: bool = False) -> list[str]:
+        """A tail may stop partway through a word, since the next starts afresh. If they `are_finished`, none stops
+        where a word lacks only its last character."""
+        words = self._cut([*self._words, *also])
+        options = []
+        for start in sorted({word[:size] for word in words if word[0] not in not_at for size in range(1, len(word))}):
+            onward = (word[len(start)] for word in words if word.startswith(start))
+            literal = self._rules.literal(start)
+            options += [] if are_finished and start in self._almost else [literal]
+            # A rule, so that words share it: xgrammar tries the whole vocabulary at each such class.
+            leave = self._rules.lexeme("leave", f"{self.other_than(onward)} {self.run}")
+            options.append(f"{literal} {leave}")
+        return [self._rules.lexeme("tail", *options)] if options else []
+
+
+def json_string(rules: Notation, reserved: Iterable[str]) -> str:
+    """A JSON string. It can still say a reserved word, by an escape."""
+    text, quote = FreeText(rules, reserved, never='"\\' + _CONTROLS), rules.literal('"')
+    # With a group for the two kinds of escape, xgrammar is six times slower on code.
+    short = rules.literal("\\") + " " + rules.chars('"\\/bfnrt')
+    code = rules.literal("\\u") + f" {rules.chars(hexdigits)}" * 4
+    return rules.lexeme("string", f"{quote} {text.run} {text.more(short, code)} {quote}")
