@@ -70,6 +70,11 @@ class Graph:
         lanes = [f"  | {lane.takes[0].__name__}: {chain(lane.stages) or '(as is)'}" for lane in self.lanes]
         return "\n".join([chain(self.trunk), *lanes, "-> " + chain(self.tail)])
 
+    @property
+    def merger(self) -> StageFactory:
+        """The stage of the tail that turns the `Finish` into `Finished`."""
+        return next((stage for stage in self.tail if stage in (*self._essential, Merger)), self.tail[-1])
+
     def before(self, anchor: StageFactory, stage: StageFactory) -> "Graph":
         """Put a stage directly before another, in the trunk, lane or tail that holds it."""
         return self._splice(anchor, (stage, anchor))

@@ -9,10 +9,11 @@ from attrs import frozen
 
 from pipeline._actors import Actors
 from pipeline._batch import Batch
+from pipeline._custom import Guard, Guards
 from pipeline._graph import DEFAULT_GRAPH, Graph
-from pipeline._inline import check_source
 from pipeline._plan import Plan, plan_of
-from pipeline._stream import Guard, Steps
+from pipeline._sources import check_stream
+from pipeline._stream import Steps
 from stages import Finish, Options
 from stages.options import OptionArguments
 
@@ -54,19 +55,17 @@ class Pipeline:
         gets a step with a `Heartbeat`.
         """
         self._check_open()
-        check_source(deltas)
-        for name, seconds in (("stall_timeout", stall_timeout), ("heartbeat", heartbeat)):
-            if seconds is not None and not seconds > 0:
-                raise ValueError(f"{name} is {seconds!r}: pass a positive number of seconds, or None for no timer")
-        if callable(then):
-            raise TypeError("then takes a list of async functions: write then=[guard]")
+        check_stream(deltas, stall_timeout, heartbeat)
+        guards = Guards(then) if then else None
         stages = self._plan.build(Options(**options))
         steps = Steps(self._actors, self._plan, stages, self._window, heartbeat, guarded=bool(then))
         errors: list[BaseException] = []
         async with trio.open_nursery() as nursery:
             nursery.start_soon(steps._pump, deltas, stall_timeout, errors)
-            if then:
-                nursery.start_soon(steps._guard, then)
+            if guards is not None:
+                nursery.start_soon(steps._guard, guards)
+            if timers := self._plan.timers(stages, trio.current_time):
+                nursery.start_soon(steps._ring, timers)
             self._streams.add(steps)
             try:
                 yield steps
@@ -111,6 +110,11 @@ async def open_pipeline(
     A stream's source is read at most `window` steps ahead of its reader. `pause` is for tests: every actor awaits it
     before each message.
     """
+    if not trio.lowlevel.in_trio_task():
+        raise RuntimeError(
+            "open_pipeline runs only under trio: under asyncio use pipeline.iterate, which takes the same graph and "
+            "options, and with no event loop use pipeline.Parser"
+        )
     if not isinstance(window, int) or window < 1:
         raise ValueError(f"window is {window!r}: pass a whole number of steps, 1 or more")
     plan = plan_of(graph)

@@ -113,25 +113,35 @@ def every_cut(text: str, randoms: int = 8) -> Iterator[list[str]]:
 
 
 def run_inline(
-    deltas: Iterable[str], *, finish: Reason = "stop", graph: Graph = DEFAULT_GRAPH, **options: Unpack[OptionArguments]
+    deltas: Iterable[str],
+    *,
+    finish: Reason | None = None,
+    graph: Graph = DEFAULT_GRAPH,
+    **options: Unpack[OptionArguments],
 ) -> list[Step]:
     """The steps of these deltas under the inline runner. Ids are fixed unless `ids` is given."""
     options.setdefault("ids", fixed_ids())
     parser = Parser(graph=graph, **options)
-    return [*map(parser.feed, deltas), parser.finish(finish)]
+    steps = [parser.feed(delta) for delta in deltas if not parser.finished]
+    return steps if parser.finished else [*steps, parser.finish(finish)]
 
 
 async def run_actors(
-    deltas: Iterable[str], *, finish: Reason = "stop", graph: Graph = DEFAULT_GRAPH, **options: Unpack[OptionArguments]
+    deltas: Iterable[str],
+    *,
+    finish: Reason | None = None,
+    graph: Graph = DEFAULT_GRAPH,
+    **options: Unpack[OptionArguments],
 ) -> list[Step]:
     """The same as `run_inline`, under the actors."""
     options.setdefault("ids", fixed_ids())
-    async with open_pipeline(graph) as pipe, pipe.stream(script(*deltas, Finish(finish)), **options) as steps:
+    source = script(*deltas) if finish is None else script(*deltas, Finish(finish))
+    async with open_pipeline(graph) as pipe, pipe.stream(source, **options) as steps:
         return [step async for step in steps]
 
 
 def check_cuts(
-    text: str, *, finish: Reason = "stop", graph: Graph = DEFAULT_GRAPH, **options: Unpack[OptionArguments]
+    text: str, *, finish: Reason | None = None, graph: Graph = DEFAULT_GRAPH, **options: Unpack[OptionArguments]
 ) -> Message:
     """Assert that a graph gives the same events, with adjacent text joined, for `every_cut`. Returns their message."""
     runs = ((deltas, run_inline(deltas, finish=finish, graph=graph, **options)) for deltas in every_cut(text))

@@ -15,7 +15,7 @@ from stages.events import (
 )
 from stages.merger import Merger
 from stages.options import Options
-from stages.protocol import Stage, StageFactory
+from stages.protocol import Stage, StageFactory, Timer
 from stages.scanner import Scanner
 from stages.spans import Boundary, ContentBoundary, Finish, Item, ReasoningBoundary, Token
 from stages.text import Content, Reasoning
@@ -44,6 +44,7 @@ __all__ = [
     "Scanner",
     "Stage",
     "StageFactory",
+    "Timer",
     "Token",
     "ToolCall",
     "ToolCalls",

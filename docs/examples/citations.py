@@ -2,8 +2,6 @@
 
 import re
 
-import msgspec
-
 import pipeline
 import stages
 from pipeline.testing import run_inline
@@ -12,7 +10,7 @@ MARKER = re.compile(r"\[\^(\w{1,40})\]")
 UNFINISHED = re.compile(r"\[(?:\^\w{0,40})?\Z")
 
 
-class Reference(msgspec.Struct):
+class Reference(stages.Event, frozen=True):
     """What the lane takes."""
 
     source: str
@@ -28,17 +26,17 @@ class Citation(stages.Event, frozen=True):
 class FindReferences:
     """In the trunk, it takes references out of the answer."""
 
-    def __init__(self, options):
+    def __init__(self, options: stages.Options) -> None:
         self.held = ""
 
-    def feed(self, item):
+    def feed(self, item: stages.Item) -> list[stages.Item]:
         if not isinstance(item, stages.ContentDelta):
             text, self.held = self.held, ""
             return [stages.ContentDelta(text), item] if text else [item]
         text = self.held + item.text
         unfinished = UNFINISHED.search(text)
         self.held = unfinished[0] if unfinished else ""
-        items = []
+        items: list[stages.Item] = []
         for index, part in enumerate(MARKER.split(text.removesuffix(self.held))):
             if index % 2:  # the boundary makes the content lane let go of the spaces that it holds
                 items += [stages.ContentBoundary(), Reference(part)]
@@ -50,10 +48,10 @@ class FindReferences:
 class Number:
     """In the lane, it gives each source a number."""
 
-    def __init__(self, options):
-        self.numbers = {}
+    def __init__(self, options: stages.Options) -> None:
+        self.numbers: dict[str, int] = {}
 
-    def feed(self, item):
+    def feed(self, item: stages.Item) -> list[stages.Item]:
         if not isinstance(item, Reference):
             return [item]
         return [Citation(self.numbers.setdefault(item.source, len(self.numbers) + 1), item.source)]

@@ -5,15 +5,15 @@ import trio
 import pipeline
 
 # Stands in for the engine: what each sequence will decode.
-SEQUENCES = {
+SEQUENCES: dict[str, list[str | pipeline.Finish]] = {
     "a": ["Easy", ".</think>", "Four", pipeline.Finish("stop", ".")],
     "b": ["Let me", pipeline.Finish("length", " see")],
 }
 
 
-async def main():
+async def main() -> None:
     running = {key: iter(tokens) for key, tokens in SEQUENCES.items()}
-    steps = {key: [] for key in running}
+    steps: dict[str, list[pipeline.Step]] = {key: [] for key in running}
     async with pipeline.open_pipeline() as pipe, pipe.batch() as batch:
         for key in running:
             batch.add(key, start="reasoning")

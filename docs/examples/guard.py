@@ -14,21 +14,23 @@ class Vetoed(pipeline.Event, frozen=True):
     call: pipeline.ToolCall
 
 
-async def allows(call):
+async def allows(call: pipeline.ToolCall) -> bool:
     """Stands in for your policy service."""
     await trio.lowlevel.checkpoint()
     return json.loads(call.arguments).get("cmd") in ("ls", "pwd")
 
 
-async def guard(step):
-    events = []
+async def guard(step: pipeline.Step) -> pipeline.Step:
+    events: list[pipeline.Event] = []
     for event in step.events:
-        refused = isinstance(event, pipeline.ToolCall) and not await allows(event)
-        events.append(Vetoed(event) if refused else event)
+        if isinstance(event, pipeline.ToolCall) and not await allows(event):
+            events.append(Vetoed(event))
+        else:
+            events.append(event)
     return pipeline.Step(tuple(events))
 
 
-async def main():
+async def main() -> None:
     calls = [f'<tool_call>{{"name": "run", "arguments": {{"cmd": "{cmd}"}}}}</tool_call>' for cmd in ("rm -r /", "ls")]
     async with (
         pipeline.open_pipeline() as pipe,

@@ -11,10 +11,10 @@ UNFINISHED = re.compile(r"(?:s|sk|sk-[A-Za-z0-9]{0,200})\Z")
 
 
 class Redact:
-    def __init__(self, options):
+    def __init__(self, options: stages.Options) -> None:
         self.held = ""
 
-    def feed(self, item):
+    def feed(self, item: stages.Item) -> list[stages.Item]:
         if isinstance(item, stages.ContentDelta):
             text = self.held + item.text
             unfinished = UNFINISHED.search(text)
@@ -27,7 +27,7 @@ class Redact:
         return [item]
 
 
-def redacted(text):
+def redacted(text: str) -> list[stages.Item]:
     return [stages.ContentDelta(SECRET.sub("[hidden]", text))] if text else []
 
 

@@ -1,5 +1,7 @@
 """A trio service: one pipeline for the process, and one stream for each request."""
 
+from collections.abc import AsyncIterator
+
 import trio
 
 import pipeline
@@ -7,7 +9,7 @@ import pipeline
 TOOLS = [{"type": "function", "function": {"name": "ping", "parameters": {"properties": {"host": {"type": "string"}}}}}]
 
 
-async def model(host):
+async def model(host: str) -> AsyncIterator[str | pipeline.Finish]:
     """Stands in for your model server: an async iterable of text."""
     for delta in ["Is it up?</th", "ink><tool_call><function=ping><parameter=host>", host, "</parameter></function>"]:
         await trio.lowlevel.checkpoint()
@@ -15,15 +17,15 @@ async def model(host):
     yield pipeline.Finish("stop", "</tool_call>")
 
 
-async def handle(pipe, host, replies):
+async def handle(pipe: pipeline.Pipeline, host: str, replies: dict[str, str]) -> None:
     async with pipe.stream(model(host), tools=TOOLS, start="reasoning", stall_timeout=30) as steps:
         async for step in steps:
             for call in step.tool_calls:
                 replies[host] = f"{call.name} {call.arguments}"
 
 
-async def main():
-    replies = {}
+async def main() -> None:
+    replies: dict[str, str] = {}
     async with pipeline.open_pipeline() as pipe:
         async with trio.open_nursery() as requests:
             for host in ("db1", "db2"):
