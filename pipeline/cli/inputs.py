@@ -1,19 +1,17 @@
 """The files and options that commands share. A bad file is one line on standard error."""
 
 import json
-import pkgutil
-import sys
 from collections.abc import Callable
 from typing import IO, Any, TypeVar
 
 import click
 
+from pipeline._loading import load
 from pipeline.cli.terminal import inert
 from stages.dialects import DIALECTS, Dialect
 from stages.tools import Tools
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-Loaded = TypeVar("Loaded")
 
 
 def fail(message: str) -> click.ClickException:
@@ -67,27 +65,15 @@ def read_options(tools: str | None, prompt: str | None, **given: Any) -> dict[st
     return options if prompt is None else options | {"prompt": read_text(prompt)}
 
 
-def load(reference: str, kind: type[Loaded]) -> Loaded:
-    """The object that `package.module:name` stands for. The current directory is searched too."""
-    if ":" not in reference:
-        raise click.BadParameter(f"{reference!r} is not of the form package.module:name")
-    if "" not in sys.path:
-        sys.path.append("")  # last, so that a project's own `pipeline` or `stages` cannot hide ours
-    try:
-        found = pkgutil.resolve_name(reference)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise click.BadParameter(f"cannot load {reference!r}: {error}") from None
-    if not isinstance(found, kind):
-        raise click.BadParameter(f"{reference!r} is a {type(found).__name__}, and must be a {kind.__name__}")
-    return found
-
-
 def _dialect(context: click.Context, parameter: click.Parameter, name: str) -> str | Dialect:
     if name == "auto" or name in DIALECTS:
         return name
     if ":" not in name:
         raise click.BadParameter(f"{name!r} is not auto, package.module:name, or one of {', '.join(DIALECTS)}")
-    return load(name, Dialect)
+    try:
+        return load(name, Dialect)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def dialect_option(

@@ -1,7 +1,5 @@
 """`unbraid serve`"""
 
-import os
-import sys
 from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
@@ -9,7 +7,7 @@ from typing import Any
 import click
 from attrs import fields
 
-from pipeline.cli.inputs import Command, dialect_option, fail
+from pipeline.cli.inputs import Command, fail
 from pipeline.gateway.settings import PROFILE_NAMES, Settings
 
 _SECONDS = click.FloatRange(min=0, min_open=True)
@@ -25,7 +23,7 @@ def setting(name: str, kind: Any, help: str, metavar: str | None = None) -> Call
 def upstream_options(command: Command) -> Command:
     """What `serve` and `doctor` both take."""
     for option in (
-        dialect_option(),
+        setting("dialect", str, "One that `unbraid dialects` lists, or your own as package.module:name.", "NAME"),
         setting("profile", click.Choice(PROFILE_NAMES), "The kind of server that the upstream is."),
         click.option("--upstream", required=True, metavar="URL", help="A base URL, like http://127.0.0.1:8080/v1."),
     ):
@@ -43,16 +41,6 @@ def settings_from(options: dict[str, Any]) -> Settings:
         raise fail(str(error)) from None
 
 
-def _restart_on_malloc() -> None:
-    """Start this process again on the system's allocator, which can only be chosen before Python starts.
-
-    Python's own frees memory by the megabyte, and a few survivors in each keep all that a burst of streams took.
-    """
-    is_the_command = os.path.basename(sys.argv[0]) == "unbraid"  # and not a program that has called this one
-    if is_the_command and sys.platform == "linux" and "PYTHONMALLOC" not in os.environ:
-        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONMALLOC": "malloc"})
-
-
 @click.command("serve")
 @upstream_options
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
@@ -61,6 +49,9 @@ def _restart_on_malloc() -> None:
 @setting("start", click.Choice(["auto", "reasoning", "content", "unknown"]), "Where the prompt leaves the model.")
 @setting("arguments", click.Choice(["whole", "live"]), "Send a call when it is complete, or as it is written.")
 @setting("stranded", click.Choice(["keep", "run"]), "What to do with calls that end the reasoning of an empty answer.")
+@setting("retries", click.IntRange(min=0), "How often to ask again when a turn's only call has failed.", "N")
+@setting("graph", str, "A graph of your own, which every reply goes through.", "MODULE:NAME")
+@click.option("--cors", multiple=True, metavar="ORIGIN", help="Admit web pages from this origin. May be repeated.")
 @setting("reasoning_field", click.Choice(["reasoning", "reasoning_content"]), "Its name in chat replies.")
 @setting("max_body", click.IntRange(min=1), "The largest request.", "BYTES")
 @setting("keep_alive", _SECONDS, "The longest silence in a stream to a client.", "SECONDS")
@@ -69,7 +60,6 @@ def _restart_on_malloc() -> None:
 def command(host: str, port: int, workers: int, **options: Any) -> None:
     """Serve OpenAI and Anthropic clients from an OpenAI-compatible server's raw text."""
     settings = settings_from(options)
-    _restart_on_malloc()
     from pipeline.gateway import server
 
     try:

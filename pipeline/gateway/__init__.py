@@ -1,5 +1,6 @@
-"""The gateway behind `unbraid serve`. Its modules, but for `settings`, need the `serve` extra.
+"""The gateway behind `unbraid serve`. Private. Its modules, but for `settings` and `upstream`, need the `serve` extra.
 
-A request goes through `app` (routes), `turn` (checks and repairs), `asking` (the upstream's request), `feed` (its
-chunks), `relay` and `choice` (parsing, on the shared actors) and `replies` (the client's protocol).
+Data flows one way. `app` takes a request, which `pipeline.wire` decodes. `asking` words it for the kind of server
+(`upstream`), and `client` sends it. `relay` puts the chunks that come back through `pipeline.serving`, and
+`pipeline.wire` encodes the result.
 """

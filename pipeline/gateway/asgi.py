@@ -13,7 +13,7 @@ Send: TypeAlias = Callable[[MutableMapping[str, Any]], Awaitable[None]]
 
 _UPLOAD_SILENCE = 60.0  # seconds that a client may pause in sending its body
 _DISCARDING = 5.0  # seconds for which the rest of a refused body is read, so that the client can read the refusal
-_EVENTS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
+_UNBUFFERED = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 
 
 class ClientLeft(Exception):
@@ -22,9 +22,13 @@ class ClientLeft(Exception):
 
 class Exchange:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.method: str = scope["method"]
+        self.path: str = scope["path"].rstrip("/")
+        self.query: bytes = scope.get("query_string", b"")
         self.headers: Headers = scope["headers"]
+        self.always: Headers = ()  # headers for the response, whatever it turns out to be
         self.status: int | None = None  # once it has been sent
-        self.spoke = trio.current_time()  # when the client was last sent anything
+        self.silent_since: float | None = None  # None before the status, and while a write waits for the client
         self._receive, self._send = receive, send
         self._unread = True
 
@@ -59,12 +63,12 @@ class Exchange:
         await self._start(status, [*own, *headers, *([(b"connection", b"close")] if self._unread else [])])
         await self.write(body)
 
-    async def begin_events(self, headers: Headers) -> None:
-        await self._start(200, [*_EVENTS, *headers])
+    async def begin(self, headers: Headers, status: int = 200, kind: str = "text/event-stream") -> None:
+        """Start a response whose body is sent as it comes."""
+        await self._start(status, [(b"content-type", kind.encode()), *_UNBUFFERED, *headers])
 
     async def write(self, data: bytes) -> None:
-        self.spoke = trio.current_time()
-        await self._send({"type": "http.response.body", "body": data, "more_body": True})
+        await self._say({"type": "http.response.body", "body": data, "more_body": True})
 
     async def close(self) -> None:
         if self.status is None:
@@ -84,5 +88,10 @@ class Exchange:
         discarded.set()
 
     async def _start(self, status: int, headers: Headers) -> None:
-        self.status, self.spoke = status, trio.current_time()
-        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+        self.status = status
+        await self._say({"type": "http.response.start", "status": status, "headers": [*headers, *self.always]})
+
+    async def _say(self, message: MutableMapping[str, Any]) -> None:
+        self.silent_since = None
+        await self._send(message)
+        self.silent_since = trio.current_time()

@@ -1,124 +1,202 @@
 """Turns a client's request into the upstream's, and opens it."""
 
 import math
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Literal, TypeVar
 
-import httpx2
 import trio
 from attrs import evolve, frozen
+from msgspec.structs import replace
 
+from pipeline.gateway.adjusting import Adjuster
+from pipeline.gateway.client import Client, Response
 from pipeline.gateway.failure import Failure, Headers
-from pipeline.gateway.forcing import form_of, grammar_for
-from pipeline.gateway.profiles import GENERIC, PROFILES, Profile, recognise
+from pipeline.gateway.feed import Feed
+from pipeline.gateway.probes import Probes
 from pipeline.gateway.settings import Settings
-from pipeline.gateway.starts import Opening, Starts
-from pipeline.gateway.turn import CONSTRAINTS, Turn
-from pipeline.gateway.upstream import Upstream
-from pipeline.wire.serial import Json
+from pipeline.gateway.upstream import GENERIC, SERVERS, recognise
+from pipeline.gateway.upstream.generic import Attempt, Fetch, Groundwork, Prompt, Server, without
+from pipeline.serving.forcing import grammar_for
+from pipeline.serving.history import has_late_system, has_media, repaired, text_of
+from pipeline.serving.request import CONSTRAINTS, Request
+from pipeline.serving.serial import Json, dumps
+from pipeline.serving.starts import prefills_answer
+from stages.dialects import AUTO, Dialect
+from stages.options import Options, Start
+
+T = TypeVar("T")
 
 _TRUSTED_FOR = 60.0  # seconds before the server is looked at again, in case another has taken its place
 _SIDE_QUESTION = 10.0  # seconds that a request may be kept waiting by a question about the server or the prompt
+_BYTES_IN_A_TOKEN, _TOKENS_IN_AN_IMAGE = 3.5, 1000  # for an estimate: between prose and code, and a common size
+_LATE_SYSTEM = [
+    {"role": role, "content": f"message{number}"}
+    for number, role in enumerate(["system", "user", "system", "assistant", "user", "system"])
+]
+
+
+@frozen
+class Survey:
+    """What the gateway has found out about a request before it is sent."""
+
+    server: Server
+    body: Json
+    prompt: Prompt | None
+    family: Dialect | None
+    start: Start  # of the model's own text
+    splits: bool | None  # the server would take the reasoning out of that text; None if that is not known
 
 
 @frozen
 class Asked:
-    response: httpx2.Response
-    turn: Turn
-    profile: Profile
-    opening: Opening
+    """An upstream's reply that has begun well, and how to read it."""
+
+    feed: Feed
+    server: Server
+    prompt: str | None
+    start: Start  # of the text in `content`, unless reasoning comes before it
+    bound: Literal["answer", "call"] | None  # see `Splitter`
 
 
 class Asker:
-    def __init__(self, settings: Settings, upstream: Upstream) -> None:
-        self._settings, self._upstream = settings, upstream
-        self._starts = Starts()
-        self._profile = PROFILES.get(settings.profile, GENERIC)
-        self._trusted_until = -math.inf if settings.profile == "auto" else math.inf
+    def __init__(self, settings: Settings, client: Client) -> None:
+        self._settings, self._client, self._dialect = settings, client, settings.load_dialect()
+        self._probes = Probes(client)
+        self._server, self._trusted_until = SERVERS.get(settings.profile, GENERIC), -math.inf
+        self._builders = trio.CapacityLimiter(2)  # of grammars: each more would take its turn before every stream
 
-    async def profile(self, headers: Headers) -> Profile:
+    async def server(self, headers: Headers) -> Server:
         """The list of models may need a key, so it is asked for with a client's."""
-        if trio.current_time() >= self._trusted_until:
+        if self._settings.profile == "auto" and trio.current_time() >= self._trusted_until:
             with trio.move_on_after(_SIDE_QUESTION):
                 try:
-                    self._profile = recognise(await self._upstream.json("models", headers))
+                    models = await self._client.json("models", headers)
                 except Failure as failure:
                     if failure.status not in (404, 405):
-                        return self._profile
-                    self._profile = GENERIC
+                        return self._server
+                    models = None
+                self._server = await recognise(models, self._fetch(headers))
                 self._trusted_until = trio.current_time() + _TRUSTED_FOR
-        return self._profile
+        return self._server
 
-    async def render(self, profile: Profile, body: Json, headers: Headers, whole: bool) -> str | None:
-        """The prompt, if the server will show it. If the request itself is at fault, the chat route will say so."""
+    async def survey(self, request: Request, headers: Headers) -> Survey:
+        """The start is the operator's word, else the rendered prompt's, else a probe's, else "unknown"."""
+        server, body, prompt = await self._rendered(request, headers)
+        shown = Options(
+            prompt=prompt.text if prompt else None, dialect=self._dialect, start=None if prompt else "unknown"
+        )
+        start = shown.start if self._settings.start == "auto" else self._settings.start
+        splits = None
+        if request.messages[-1]["role"] == "assistant" and self._settings.start == "auto":
+            # Some templates put a prefilled answer after their own think opener, and the model may never close that.
+            if start == "reasoning" and prefills_answer(request):
+                start = "unknown"
+        elif start == "reasoning" and server.may_bind_late and prompt:
+            splits = (await self._probes.habit(body, shown.dialect, True, headers)).splits
+        elif start == "reasoning" and server.may_bind_late:
+            splits = False  # a server that shows nothing is taken at the operator's word
+        elif start == "unknown" and self._settings.start == "auto":
+            habit = await self._probes.habit(body, shown.dialect, False, headers)
+            start, splits = habit.start, habit.splits
+        return Survey(server, body, prompt, None if shown.dialect is AUTO else shown.dialect, start, splits)
 
-        async def post(route: str, request: Json) -> Any:
-            return await self._upstream.json(route, headers, request)
-
-        if profile.render is not None:
-            with trio.move_on_after(_SIDE_QUESTION):
-                try:
-                    return await profile.render(post, body, whole)
-                except (Failure, LookupError, TypeError, AttributeError):
-                    pass
-        return None
+    async def count(self, request: Request, headers: Headers) -> tuple[int, bool]:
+        """The tokens in a request's prompt, and whether the server counted them."""
+        server, body, prompt = await self._rendered(replace(request, effort=None, max_tokens=None), headers)
+        if prompt and (prompt.tokens is not None or not has_media(request.messages)):
+            count = await _side_question(server.count(self._fetch(headers), prompt))
+            if count is not None:
+                return count, True
+        messages = [message | {"content": text_of(message)} for message in body["messages"]]
+        size = len(dumps(prompt.text if prompt else [messages, request.offered]))
+        images = sum(has_media([message]) for message in request.messages)
+        return math.ceil(size / _BYTES_IN_A_TOKEN) + images * _TOKENS_IN_AN_IMAGE, False
 
     @asynccontextmanager
-    async def ask(self, turn: Turn, headers: Headers) -> AsyncIterator[Asked]:
-        """The upstream's reply, unread. Raises `Failure`."""
-        profile = await self.profile(headers)
-        if turn.forced:  # the reply is a call, so a format for the answer has nothing to bind
-            turn = evolve(turn, body={name: value for name, value in turn.body.items() if name not in CONSTRAINTS})
-        opening = Opening(turn, self._settings, self._starts)
-        body = raw_body(turn, profile)
-        prompt = None
-        if turn.forced or (self._settings.start == "auto" and not profile.echoes_prompt):
-            prompt = await self.render(profile, body, headers, whole=turn.forced)
-        if prompt:
-            opening.see(prompt)
-        attempts = self._forcing(turn, profile, body, prompt, opening) if turn.forced else [body]
-        async with AsyncExitStack() as stack:
-            for attempt in attempts:
-                request = attempt | self._streaming(turn, profile)
+    async def ask(
+        self, request: Request, headers: Headers, accepted: Callable[[Response], Awaitable[None]]
+    ) -> AsyncIterator[Asked]:
+        """The upstream's reply, once its first chunk is there. Raises `Failure`.
+
+        `accepted` is called at each status of success. A server may still refuse the request with its first event.
+        """
+        if request.forced:  # the reply is a call, so a format for the answer has nothing to bind
+            request = replace(request, response_format=None, fields=without(request.fields, *CONSTRAINTS))
+        adjuster, attempts = Adjuster(), list[Attempt]()
+        while True:
+            if not attempts:
+                survey = await self.survey(request, headers)
+                attempts = survey.server.attempts(request, await self._groundwork(request, survey))
+            attempt, server = attempts.pop(0), survey.server
+            async with AsyncExitStack() as stack:
                 try:
-                    response = await stack.enter_async_context(
-                        self._upstream.open("chat/completions", headers, request)
-                    )
-                    break
+                    body = attempt.body | server.streaming(request)
+                    response = await stack.enter_async_context(self._client.open(attempt.route, headers, body))
+                    await response.check()
+                    await accepted(response)
+                    await (feed := Feed(response)).wait()
                 except Failure as failure:
-                    if attempt is attempts[-1] or failure.status not in (400, 422):
+                    if failure.is_refusal and (amended := server.amended(attempt.body, failure.message)):
+                        attempts.insert(0, evolve(attempt, body=amended))
+                    elif adjusted := adjuster.adjusted(request, failure):
+                        request, attempts = adjusted, []
+                    elif not (attempts and _may_be_the_wording(failure)):
+                        if failure.fields.get("code") == "upstream_unreachable":  # it may come back as another
+                            self._trusted_until = -math.inf
+                            self._probes.forget()
                         raise
-            yield Asked(response, turn, profile, opening)
+                    continue
+                yield _asked(feed, request, survey, attempt)
+                return
 
-    def _forcing(self, turn: Turn, profile: Profile, body: Json, prompt: str | None, opening: Opening) -> list[Json]:
-        """Requests that may bring a call, the surest first. The next is sent only if the server refuses one."""
-        offered = body | {"tools": [turn.functions[turn.named]]} if turn.named else body
-        if profile.grammar is not None:
-            dialect = self._settings.dialect if self._settings.dialect != "auto" else form_of(prompt or "", turn)
+    async def _groundwork(self, request: Request, survey: Survey) -> Groundwork:
+        grammar = None
+        is_free = request.constrained or (request.messages[-1]["role"] == "assistant" and not request.forced)
+        if request.functions and not is_free and survey.server.wants_grammar(request):
             # A server that splits off reasoning applies a grammar only to what follows it.
-            if grammar := grammar_for(turn, dialect, "content" if opening.split else opening.expected):
-                bound = {name: value for name, value in body.items() if name != "parallel_tool_calls"}
-                return [bound | profile.grammar(grammar), offered]
-        opening.forced_by_server = True
-        return [offered | {"tool_choice": turn.tool_choice if profile is GENERIC else "required"}, offered]
+            start: Start = "content" if survey.splits else survey.start
+            grammar = await trio.to_thread.run_sync(
+                grammar_for, request, survey.family, start, abandon_on_cancel=True, limiter=self._builders
+            )
+        return Groundwork(survey.body, survey.prompt, survey.family, grammar)
 
-    def _streaming(self, turn: Turn, profile: Profile) -> Json:
-        if turn.tools and turn.body.get("logprobs") and not profile.streams_logprobs_with_tools:
-            return {"stream": False}
-        options = turn.stream_options | {"include_usage": True}
-        fields: Json = {"stream": True, "stream_options": options}
-        if profile.echoes_prompt and self._settings.start == "auto":
-            fields["return_prompt_text"] = True
-        if turn.stops and turn.choices == 1:  # the gateway may hang up before the final count
-            if profile.counts_as_it_goes:
-                options["continuous_usage_stats"] = True
-            if profile.counts_in_timings:
-                fields["timings_per_token"] = True
-        return fields
+    async def _rendered(self, request: Request, headers: Headers) -> tuple[Server, Json, Prompt | None]:
+        """If the request itself is at fault, there is no prompt, and the chat route will say why."""
+        server, fetch, takes_late_system = await self.server(headers), self._fetch(headers), False
+        if has_late_system(request.messages):
+            trial = server.body(replace(request, messages=_LATE_SYSTEM, tools=[], tool_choice="auto", prefilled=False))
+            shown = await _side_question(server.render(fetch, trial))
+            takes_late_system = shown is not None and _stand_in_order(_LATE_SYSTEM, shown.text)
+        body = server.body(replace(request, messages=repaired(request.messages, takes_late_system)))
+        return server, body, await _side_question(server.render(fetch, body))
+
+    def _fetch(self, headers: Headers) -> Fetch:
+        return lambda route, body: self._client.json(route, headers, body)
 
 
-def raw_body(turn: Turn, profile: Profile) -> Json:
-    """The chat request that brings the model's own text, with the tools in its prompt."""
-    body = turn.body | profile.raw | (profile.prefill if turn.prefilled else {})
-    return body | {"tools": turn.tools} | profile.with_tools if turn.tools else body
+async def _side_question(answer: Awaitable[T]) -> T | None:
+    """None if the server does not answer, or not in the shape of its kind."""
+    with trio.move_on_after(_SIDE_QUESTION), suppress(Failure, LookupError, TypeError, AttributeError):
+        return await answer
+    return None
+
+
+def _stand_in_order(messages: list[Json], prompt: str) -> bool:
+    """Templates refuse a late system message, or drop it, or move it to the top."""
+    return re.findall(r"message\d", prompt) == [message["content"] for message in messages]
+
+
+def _may_be_the_wording(failure: Failure) -> bool:
+    """Whether another way to ask might be taken. A proxy may hide any route but chat."""
+    return (failure.is_refusal or failure.status == 404) and failure.fields.get("code") != "context_length_exceeded"
+
+
+def _asked(feed: Feed, request: Request, survey: Survey, attempt: Attempt) -> Asked:
+    start = survey.start
+    # Text in `content` with no reasoning before it may be the answer, if the server has a parser or a constraint.
+    if start == "reasoning" and (request.constrained or not (attempt.raw or survey.splits is False)):
+        start = "unknown"
+    bound: Literal["answer", "call"] | None = "call" if attempt.json_call else "answer" if request.wants_json else None
+    return Asked(feed, survey.server, survey.prompt.text if survey.prompt else None, start, bound)

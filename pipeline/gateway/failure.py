@@ -1,11 +1,16 @@
 """An error that the client is told of, in whichever protocol it speaks."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
-from pipeline.wire.serial import Json, dumps
+from pipeline.serving.serial import Json, dumps
 
 Headers = Sequence[tuple[bytes, bytes]]
+
+_TOO_LONG = re.compile(
+    r"context (?:size|length|window)|maximum (?:model|allowed) length|(?:prompt|input) is too long", re.IGNORECASE
+)
 
 
 class Failure(Exception):
@@ -15,13 +20,14 @@ class Failure(Exception):
         super().__init__(message)
         self.status, self.message, self.fields, self.headers = status, message, fields or {}, headers
 
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the upstream may take the request in other words. llama.cpp gives 500 for a template's error."""
+        return isinstance(self, Reported) and self.status in (400, 422, 500)
+
 
 class Reported(Failure):
     """The upstream's own word that it failed."""
-
-
-def invalid(param: str, problem: str) -> Failure:
-    return Failure(400, f"{param} {problem}", {"param": param})
 
 
 def upstream_fault(code: str, message: str, status: int = 502) -> Failure:
@@ -42,4 +48,7 @@ def reported(body: Any, status: int | None = None, headers: Headers = ()) -> Fai
         status = code if isinstance(code, int) and 400 <= code < 600 else 502
     if not message:
         message = f"the upstream answered with status {status}"
-    return Reported(status, message if isinstance(message, str) else dumps(message).decode(), fields, headers)
+    message = message if isinstance(message, str) else dumps(message).decode()
+    if status in (400, 413) and _TOO_LONG.search(message):  # by this code, agents know to shorten the conversation
+        fields = fields | {"code": "context_length_exceeded"}
+    return Reported(status, message, fields, headers)

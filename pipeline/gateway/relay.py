@@ -1,166 +1,188 @@
-"""One reply: the upstream's chunks are parsed on the shared actors, and written in the client's protocol."""
+"""One reply: the upstream is asked, again if a turn is lost, and its chunks are written in the client's protocol."""
 
-from collections.abc import Awaitable, Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import trio
+from msgspec.structs import replace
 
-from pipeline._batch import Batch
-from pipeline.gateway.asking import Asked
-from pipeline.gateway.choice import Choice, Lane
-from pipeline.gateway.failure import Failure, Reported, not_chat, upstream_fault
-from pipeline.gateway.feed import Feed
-from pipeline.gateway.replies import Reply
-from pipeline.gateway.settings import Settings
-from pipeline.wire import Extra
-from pipeline.wire.serial import Json
-from stages.dialects import resolve
-from stages.options import Start
-from stages.spans import Finish, Reason
+from pipeline.gateway.asgi import Exchange
+from pipeline.gateway.asking import Asked, Asker
+from pipeline.gateway.client import Response, forwarded
+from pipeline.gateway.failure import Failure, Headers, Reported, not_chat, upstream_fault
+from pipeline.gateway.usage import Usage
+from pipeline.serving.chunks import Aborted, NotChat, Splitter
+from pipeline.serving.request import Request
+from pipeline.serving.serial import Json
+from pipeline.serving.terms import Terms
+from pipeline.serving.updates import Extra, Update
+from pipeline.wire import Reply
 
-# Seconds that the usage may take to come: after the upstream's finish, and after a stop string that it writes past.
+# Seconds that the usage may take to come: after the upstream's finish, and after the gateway has ended the reply.
 _LINGER, _LINGER_STOPPED = 5.0, 1.0
 
 
 class Relay:
-    def __init__(self, asked: Asked, settings: Settings, feed: Feed, batch: Batch[Lane], reply: Reply) -> None:
-        self._turn, self._profile, self._opening = asked.turn, asked.profile, asked.opening
-        self._settings, self._feed, self._batch, self._reply = settings, feed, batch, reply
-        self._choices: dict[int, Choice] = {}
-        self._touched: dict[int, Choice] = {}  # since the last parse
+    """`options` are those of a `Splitter` that are the same for every request."""
+
+    def __init__(self, request: Request, reply: Reply, exchange: Exchange, options: Json, retries: int) -> None:
+        self._request, self._reply, self._exchange, self._retries = request, reply, exchange, retries
+        self._options = options
+        insists = retries > 0 and bool(request.functions) and not request.constrained
+        self._terms = [Terms(request, insists) for _ in range(request.choices)]
+        self._usage = Usage(request)
+        self._headers: Headers = ()
+        self._indexes = list(range(request.choices))  # the client's, for the choices of this attempt
+        self._splitters: dict[int, Splitter] = {}  # by the upstream's index
         self._fields: Json = {}  # at the top of the latest chunk that had choices
-        self._fields_unsent = False
         self._trailing: Json = {}  # and of those that had none
-        self._usage: Json | None = None
-        self._counting = False  # the usage is a running count
+        self._kept: Json = {}  # from the first attempt, so that the reply has one id
         self._out: list[bytes] = []
 
     def notes(self) -> Iterator[str]:
-        return (kind for choice in self._choices.values() for kind in choice.notes)
+        return (kind for terms in self._terms for kind in terms.notes)
 
-    def unsent(self) -> bytes:
+    async def run(self, asker: Asker) -> None:
+        """Send the whole reply. After an exception, `fail` must end a stream that has begun."""
+        request, exchange = self._request, self._exchange
+        for _ in range(1 + self._retries):
+            async with asker.ask(request, forwarded(exchange.headers), self._accepted) as asked:
+                await self._relay(asked, self._maker(request, asked))
+            self._indexes = [index for index, terms in enumerate(self._terms) if terms.lost]
+            if not self._indexes:
+                last = self._unsent() + self._reply.end(self._usage.total)
+                return await (exchange.write(last) if request.streamed else exchange.respond(200, last, self._headers))
+            choice = request.tool_choice if request.forced else "required"
+            request = replace(request, tool_choice=choice, choices=len(self._indexes))
+            self._usage.next_attempt()
+            self._kept = self._kept or {name: self._fields[name] for name in ("id", "created") if name in self._fields}
+        raise self._lost()
+
+    async def fail(self, failure: Failure) -> None:
+        """End a stream with the text that was held, and then the error."""
+        for splitter in self._splitters.values():
+            with suppress(Exception):  # the failure may be this very parser's
+                self._out.append(self._reply.write(self._terms[splitter.index].flush(splitter.flush())))
+        await self._exchange.write(self._unsent() + self._reply.error(failure.message, failure.status, failure.fields))
+
+    async def keep_alive(self, interval: float) -> None:
+        """Runs beside `run`."""
+        exchange = self._exchange
+        while self._request.streamed:
+            since = exchange.silent_since
+            await trio.sleep_until((trio.current_time() if since is None else since) + interval)
+            if since is not None and exchange.silent_since == since:
+                with trio.CancelScope(shield=True):  # it may carry the start of the message
+                    await exchange.write(self._reply.keep_alive())
+
+    async def _accepted(self, response: Response) -> None:
+        """No status is sent before the upstream's is known, so that its errors keep theirs."""
+        self._headers = response.headers
+        if self._request.streamed and self._exchange.status is None:
+            await self._exchange.begin(response.headers)
+
+    def _maker(self, request: Request, asked: Asked) -> Callable[[int], Splitter]:
+        options: Json = self._options | {"tools": list(request.functions.values()), "prompt": asked.prompt}
+        if request.forced or not request.streamed:
+            options["arguments"] = "whole"
+        return lambda index: Splitter(index, start=asked.start, bound=asked.bound, **options)
+
+    async def _relay(self, asked: Asked, new_splitter: Callable[[int], Splitter]) -> None:
+        """One attempt. Finishes wait for the end of the upstream's reply, which may still report a failure."""
+        feed, self._splitters = asked.feed, {}
+        for index in self._indexes:
+            if self._terms[index].lost:
+                self._terms[index].again()
+        try:
+            while chunks := await feed.take():
+                for chunk in chunks:
+                    self._take(chunk, asked, new_splitter)
+                if data := self._unsent():
+                    await self._exchange.write(data)
+                if self._has_ended(feed.complete):
+                    stopped = not all(splitter.reason for splitter in self._splitters.values())
+                    if stopped and self._usage.is_running:
+                        break
+                    linger = trio.current_time() + (_LINGER_STOPPED if stopped else _LINGER)
+                    feed.response.deadline = min(feed.response.deadline, linger)
+        except Failure as failure:
+            if isinstance(failure, Reported) or not self._has_ended(feed.complete):
+                raise
+        if not self._has_ended(feed.complete):
+            raise upstream_fault("upstream_unfinished", "the upstream ended with no finish reason")
+        if self._trailing:
+            self._reply.set_fields(self._fields | self._trailing | self._kept)
+        for splitter in self._splitters.values():
+            self._write(splitter, splitter.finish())
+
+    def _has_ended(self, complete: bool) -> bool:
+        for splitter in self._splitters.values():
+            if not (splitter.reason or splitter.over):
+                return False
+        # A server may ignore `n`, but only its own end shows that no further choice is coming.
+        return len(self._splitters) >= (1 if complete else len(self._indexes))
+
+    def _take(self, chunk: Json, asked: Asked, new_splitter: Callable[[int], Splitter]) -> None:
+        choices = chunk.pop("choices", None) or []
+        if type(choices) is not list:
+            raise not_chat()
+        has_news = chunk != self._fields and self._take_fields(chunk, bool(choices), asked)
+        for choice in choices:
+            if type(choice) is not dict or type(index := choice.get("index") or 0) is not int:
+                raise not_chat()
+            if "text" in choice and "delta" not in choice:  # from a completions route
+                choice["delta"] = {"content": choice.pop("text")}
+            splitter = self._splitters.get(index) or self._add_splitter(index, new_splitter)
+            try:
+                update = splitter.feed(choice)
+            except Aborted as error:
+                raise upstream_fault("upstream_aborted", str(error)) from None
+            except NotChat:
+                raise not_chat() from None
+            if has_news and update.extra is None:  # so that a chunk is written to carry them
+                update.extra = Extra()
+            self._write(splitter, update)
+
+    def _take_fields(self, fields: Json, has_choices: bool, asked: Asked) -> bool:
+        """Whether a chunk's top-level fields hold something that the client has not been sent."""
+        try:
+            self._usage.take(fields, has_choices, asked.server)
+        except (TypeError, ValueError, AttributeError, KeyError):
+            raise not_chat() from None
+        if not has_choices:
+            self._trailing |= fields
+        if not has_choices or fields == self._fields:
+            return False
+        earlier, self._fields = self._fields, fields
+        self._reply.set_fields(fields | self._kept)
+        return any(earlier.get(name) != value for name, value in fields.items())
+
+    def _add_splitter(self, index: int, new_splitter: Callable[[int], Splitter]) -> Splitter:
+        if not 0 <= index < len(self._indexes):
+            raise upstream_fault("upstream_malformed", "the upstream sent a choice that was not asked for")
+        splitter = self._splitters[index] = new_splitter(self._indexes[index])
+        return splitter
+
+    def _write(self, splitter: Splitter, update: Update) -> None:
+        terms = self._terms[update.index]
+        self._out.append(self._reply.write(terms.apply(update)))
+        if terms.stop is not None and not splitter.over:
+            self._out.append(self._reply.write(terms.apply(splitter.abandon())))
+
+    def _unsent(self) -> bytes:
         data = b"".join(self._out)
         self._out.clear()
         return data
 
-    async def run(self, send: Callable[[bytes], Awaitable[None]]) -> bytes:
-        """Send the reply as it comes, and return its end. After a `Failure`, `unsent` has the text that was held."""
-        feed = self._feed
-        try:
-            while chunks := await feed.take():
-                for chunk in chunks:
-                    if self._take(chunk):
-                        await self._advance()
-                await self._advance()
-                if data := self.unsent():
-                    await send(data)
-                if self._ended():
-                    stopped = not all(choice.reason for choice in self._choices.values())
-                    if stopped and self._counting:
-                        break
-                    linger = _LINGER_STOPPED if stopped else _LINGER
-                    feed.reading.deadline = min(feed.reading.deadline, trio.current_time() + linger)
-            if not self._ended() or isinstance(feed.failure, Reported):
-                raise feed.failure or upstream_fault("upstream_unfinished", "the upstream ended with no finish reason")
-        except Failure:
-            await self._advance(last=True, failed=True)
-            raise
-        if self._trailing:
-            self._reply.set_fields(self._fields | self._trailing)
-        await self._advance(last=True)
-        return self.unsent() + self._reply.end(self._usage)
-
-    def _ended(self) -> bool:
-        for choice in self._choices.values():
-            if not (choice.reason or choice.over):
-                return False
-        # A server may ignore `n`, but only its own end shows that no further choice is coming.
-        return len(self._choices) >= (1 if self._feed.complete else self._turn.choices)
-
-    def _take(self, chunk: Json) -> bool:
-        """Whether the chunk must be parsed and written before the next is taken."""
-        try:
-            choices = chunk.pop("choices", None)
-            if urgent := chunk != self._fields:
-                self._own_fields(chunk, bool(choices))
-                urgent = chunk != self._fields
-            if not choices:
-                self._trailing |= chunk
-                return False
-            if urgent:
-                self._fields_unsent = any(self._fields.get(name) != chunk[name] for name in chunk)
-                self._fields = chunk
-                self._reply.set_fields(chunk)
-            for each in choices:
-                index = each.get("index") or 0
-                choice = self._touched[index] = self._choices.get(index) or self._new_choice(index)
-                urgent |= choice.take(each)
-            return urgent
-        except (TypeError, AttributeError, KeyError):
-            raise not_chat() from None
-
-    def _own_fields(self, chunk: Json, has_choices: bool) -> None:
-        """Take out what only the gateway asked for."""
-        turn = self._turn
-        prompt = chunk.get("prompt_text") if turn.body.get("return_prompt_text") else chunk.pop("prompt_text", None)
-        if prompt and isinstance(prompt, str):
-            self._opening.see(prompt)
-        running = has_choices and turn.stream_options.get("continuous_usage_stats")
-        if usage := chunk.get("usage") if running else chunk.pop("usage", None):
-            if self._profile.counts_in_timings and self._usage and turn.choices > 1:
-                written = usage["completion_tokens"] + self._usage["completion_tokens"]
-                usage |= {"completion_tokens": written, "total_tokens": usage["prompt_tokens"] + written}
-            self._usage, self._counting = dict(usage), has_choices and turn.choices == 1
-        elif self._profile.counts_in_timings and turn.stops and turn.choices == 1 and has_choices:
-            timings = chunk.get("timings") if turn.body.get("timings_per_token") else chunk.pop("timings", None)
-            if timings:
-                self._usage, self._counting = _usage_of(timings), True
-
-    def _new_choice(self, index: Any) -> Choice:
-        if type(index) is not int or not 0 <= index < self._turn.choices:
-            raise upstream_fault("upstream_malformed", "the upstream sent a choice that was not asked for")
-        think = resolve(self._settings.dialect).think
-        closer = "\n" + think[0].closer[0] if think else ""
-        choice = self._choices[index] = Choice(index, self._turn, self._opening, self._open_lane, closer)
-        return choice
-
-    def _open_lane(self, lane: Lane, start: Start) -> None:
-        turn, settings = self._turn, self._settings
-        self._batch.add(
-            lane,
-            tools=list(turn.functions.values()),
-            dialect=settings.dialect,
-            start=start,
-            arguments=settings.arguments if turn.streamed and not turn.forced else "whole",
-            stranded=settings.stranded,
-        )
-
-    async def _advance(self, last: bool = False, failed: bool = False) -> None:
-        """Parse what has been taken, and write what that releases."""
-        choices: list[tuple[Choice, Reason | None]] = []
-        deltas: dict[Lane, str | Finish] = {}
-        for choice in (self._choices if last else self._touched).values():
-            if not choice.over:
-                ending: Reason | None = None if not last else "length" if failed else choice.ending()
-                choice.submit(deltas, ending)
-                choices.append((choice, ending))
-        self._touched.clear()
-        steps: dict[Lane, Any] = {}
-        if deltas:
-            await self._batch.send(deltas)
-            steps = await self._batch.receive()
-            for step in steps.values():
-                if isinstance(step, Exception):
-                    raise step
-        for choice, ending in choices:
-            piece = choice.release(steps, ending, failed)
-            if self._fields_unsent:
-                piece.extra, self._fields_unsent = piece.extra or Extra(), False
-            self._out.append(self._reply.write(piece))
-
-
-def _usage_of(timings: Json) -> Json:
-    cached, written = timings.get("cache_n", 0), timings.get("predicted_n", 0)
-    read = cached + timings.get("prompt_n", 0)
-    counts = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
-    return counts | {"prompt_tokens_details": {"cached_tokens": cached}}
+    def _lost(self) -> Failure:
+        """A status of 502 is one that clients retry."""
+        request = self._request
+        if not request.forced:
+            kinds = ", ".join(dict.fromkeys(self.notes()))
+            return upstream_fault(
+                "unreadable_call", f"the model tried to call a tool, and made no valid call ({kinds})"
+            )
+        self._terms[self._indexes[0]].notes.append("missing_call")
+        wanted = f"a call to {request.named}" if request.named else "a tool call"
+        problem = f"tool_choice asked for {wanted}, and the model made no valid one"
+        return upstream_fault("tool_choice_ignored", f"{problem}: `unbraid doctor` shows if this server can force it")

@@ -13,7 +13,6 @@ import trio
 from hypercorn.config import Config
 from hypercorn.trio import serve
 
-from pipeline.gateway import memory
 from pipeline.gateway.app import Gateway, open_gateway
 from pipeline.gateway.metrics import SHARED_FOLDER
 from pipeline.gateway.settings import Settings
@@ -99,7 +98,6 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
                 stopping.set()
 
             nursery.start_soon(on_signal)
-            nursery.start_soon(memory.tend, gateway.open_replies)
             nursery.start_soon(_drain, gateway, stopping, settings.drain_timeout)
             if (parent := multiprocessing.parent_process()) is not None:
                 nursery.start_soon(_on_orphaned, parent.sentinel, stopping)

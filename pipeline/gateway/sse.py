@@ -11,17 +11,18 @@ _ONE_EVENT = re.compile(rb"data: (.*)\n\n").fullmatch  # what nearly every part 
 
 
 class EventReader:
-    __slots__ = ("_after_cr", "_data", "_most", "_partial", "_size")
+    __slots__ = ("_after_cr", "_data", "_most", "_named", "_partial", "_size")
 
     def __init__(self, most: int) -> None:
         self._most = most
         self._partial: list[bytes] = []  # of a line
         self._data: list[bytes] = []  # the event's lines so far
         self._size = 0  # of the event so far
+        self._named = False  # the event has a name of its own, such as "ping"
         self._after_cr = False
 
     def feed(self, part: bytes) -> list[bytes]:
-        """The data of each event that `part` completes."""
+        """The data of each event that `part` completes, but for those that are neither a chunk nor an error."""
         if not self._size and (event := _ONE_EVENT(part)) and b"\r" not in part:
             self._after_cr = False
             return [event[1].strip()]
@@ -39,9 +40,12 @@ class EventReader:
             if line.startswith(b"data:"):
                 self._data.append(line[5:])
             elif line.isspace():
-                if self._data:
-                    events.append(b"".join(self._data).strip())
-                self._data, self._size = [], 0
+                data = b"".join(self._data).strip()
+                if data and (not self._named or b'"choices"' in data or b'"usage"' in data or data == b"[DONE]"):
+                    events.append(data)
+                self._data, self._size, self._named = [], 0, False
+            elif line.startswith(b"event:"):
+                self._named = line[6:].strip() not in (b"", b"message", b"error")
             elif line.startswith(b"error:"):  # as older builds of llama.cpp write it
                 self._data.append(b'{"error":%b}' % line[6:])
             elif line.startswith(b"\xef\xbb\xbfdata:"):

@@ -21,7 +21,7 @@ from pipeline._inline import Parser
 from pipeline.serving.calls import ServerCall, ServerCalls
 from pipeline.serving.serial import Json, dumps, loads
 from pipeline.serving.updates import Extra, Update, merge
-from stages.dialects import Dialect, Think
+from stages.dialects import AUTO, DIALECTS, Dialect, Think
 from stages.dialects.declaration import random_id
 from stages.events import (
     CallAborted,
@@ -35,7 +35,7 @@ from stages.events import (
     Step,
     ToolCall,
 )
-from stages.options import OptionArguments, Options
+from stages.options import OptionArguments, Options, Start
 from stages.spans import Reason
 
 _NATURAL_ENDS = frozenset(
@@ -50,6 +50,10 @@ _UNWRITTEN = Think("<\0think>", "<\0/think>")  # markers that no model writes
 
 class Aborted(RuntimeError):
     """The server gave up the reply, and said so with its finish reason."""
+
+
+class NotChat(TypeError):
+    """What the server sent is not in the shape of a chat completion."""
 
 
 class Splitter:
@@ -73,8 +77,7 @@ class Splitter:
         self._graph, self._bound = graph, bound
         checked = Options(**options)
         self._dialect, self._start, self._has_tools = checked.dialect, checked.start, bool(checked.tools)
-        self._options: dict[str, Any] = {**options, "dialect": checked.dialect}
-        self._options.pop("prompt", None)  # it has been read
+        self._options: dict[str, Any] = {**options}
         self._reasoning: Parser | None = None
         self._content: Parser | None = None
         self._blanks: list[str] = []  # content, while it is all blank
@@ -85,18 +88,24 @@ class Splitter:
         self._stage_ended: Reason | None = None
 
     def feed(self, choice: Json) -> Update:
-        """Take an entry of a chunk's `choices`, or of a whole completion's. Raises `Aborted`, or `TypeError`."""
+        """Take an entry of a chunk's `choices`, or of a whole completion's. Raises `Aborted` or `NotChat`."""
         if self.over:
             return Update(self.index, Step())
-        delta = choice.get("delta") or choice.get("message") or {}
-        content, reasoning = delta.get("content"), delta.get("reasoning_content") or delta.get("reasoning")
+        try:
+            delta = choice.get("delta") or choice.get("message") or {}
+            content, reasoning = delta.get("content"), delta.get("reasoning_content") or delta.get("reasoning")
+            for fragment in (fragments := delta.get("tool_calls") or ()):
+                self._server_calls.add(fragment)
+        except (AttributeError, TypeError):
+            raise NotChat("a chunk's delta or call is not an object") from None
+        if not (isinstance(content or "", str) and isinstance(reasoning or "", str)):
+            raise NotChat("a chunk's content or reasoning is not text")
         events: list[Event] = []
         if reasoning:
             self._feed_reasoning(reasoning, events)
         if content:
             self._feed_content(content, events)
-        for fragment in delta.get("tool_calls") or ():
-            self._server_calls.add(fragment)
+        if fragments:
             self._begin_answer(events)
         extra = None
         if choice.get("finish_reason") or not (_OWN_IN_CHOICE.issuperset(choice) and _OWN_IN_DELTA.issuperset(delta)):
@@ -130,7 +139,7 @@ class Splitter:
 
     def _feed_reasoning(self, text: str, events: list[Event]) -> None:
         if self._reasoning is None:
-            self._reasoning = self._parser(dialect=_never_closed(self._dialect), start="reasoning")
+            self._reasoning = self._parser("reasoning", _never_closed(self._dialect))
         self._reasoned, self._blanks = True, []  # any blanks did not end the think block after all
         self._add(self._reasoning.feed(text).events, events)
 
@@ -177,17 +186,17 @@ class Splitter:
         return events
 
     def _content_parser(self, text: str) -> Parser:
-        start = "content" if self._reasoned else self._start
-        if self._bound and _STARTS_JSON(text):
-            if self._bound == "call":
-                return self._parser(dialect="auto", start="content")
-            return self._parser(start="content", tools=None, tool_choice="auto")
-        return self._parser(
-            dialect=_marked_only(self._dialect) if self._bound == "answer" else self._dialect, start=start
-        )
+        start: Start = "content" if self._reasoned else self._start
+        if self._bound == "call" and _STARTS_JSON(text):
+            return self._parser("content", AUTO)
+        if self._bound == "answer" and _STARTS_JSON(text):
+            return self._parser("content", tools=None, tool_choice="auto")
+        return self._parser(start, marked_only(self._dialect) if self._bound == "answer" else None)
 
-    def _parser(self, **changes: Any) -> Parser:
-        return Parser(graph=self._graph, **self._options | changes)
+    def _parser(self, start: Start, dialect: Dialect | None = None, **changes: Any) -> Parser:
+        own = {"dialect": dialect, "prompt": None} if dialect else {}
+        options: dict[str, Any] = {**self._options, **own, **changes, "start": start}
+        return Parser(graph=self._graph, **options)
 
     def _add(self, parsed: Iterable[Event], events: list[Event]) -> None:
         """Add a parser's events as if one parser had given them all."""
@@ -232,13 +241,13 @@ class Splitter:
         """A user's stage must see every call, so one from the server is written out again for the graph to read."""
         if self._graph is DEFAULT_GRAPH or not self._has_tools:
             return [call]
-        parser = self._parser(dialect="hermes", start="content", arguments="whole", ids=lambda: call.id)
+        parser = self._parser("content", DIALECTS["hermes"], arguments="whole", ids=lambda: call.id)
         text = f'<tool_call>{{"name": {dumps(call.name).decode()}, "arguments": {call.arguments}}}</tool_call>'
         return parser.finish("stop", text).events[:-1]
 
     def _other_fields(self, choice: Json, delta: Json) -> Extra | None:
         fields, more = _others(choice, _OWN_IN_CHOICE), _others(delta, _OWN_IN_DELTA)
-        if reason := choice.get("finish_reason"):
+        if reason := str(choice.get("finish_reason") or ""):
             if reason in _FAILED_ENDS:
                 raise Aborted(f"the server gave up the reply (finish reason {reason})")
             self.reason = reason
@@ -263,7 +272,7 @@ def _never_closed(dialect: Dialect) -> Dialect:
 
 
 @lru_cache(maxsize=256)
-def _marked_only(dialect: Dialect) -> Dialect:
+def marked_only(dialect: Dialect) -> Dialect:
     """Without the forms of call that an answer in JSON could pass for."""
     forms = [form for form in dialect.forms if not form.plain]
     return evolve(dialect, forms=forms, think=dialect.think or [_UNWRITTEN])

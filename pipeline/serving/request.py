@@ -16,6 +16,7 @@ T = TypeVar("T")
 # Fields beside `response_format` with which a client constrains the output itself, on one server or another.
 CONSTRAINTS = frozenset(["grammar", "json_schema", "structured_outputs", "ebnf", "regex"])
 
+_JSON_FORMATS = ("json_object", "json_schema")
 _MOST_CHOICES = 128
 _MOST_STOPS, _LONGEST_STOP = 64, 1024  # each is searched for at every delta
 _MISSING = re.compile("Object missing required field `(.*)`")  # as msgspec words it
@@ -104,10 +105,18 @@ class Request(Struct, frozen=True, kw_only=True, dict=True):
         return any(tool["function"].get("strict") is True for tool in self.functions.values())
 
     @property
+    def wants_json(self) -> bool:
+        """Whether the client has asked for an answer in JSON."""
+        outputs = self.fields.get("structured_outputs")
+        in_outputs = isinstance(outputs, dict) and not outputs.keys().isdisjoint(["json", "json_object"])
+        in_format = self.response_format is not None and self.response_format.get("type") in _JSON_FORMATS
+        return in_format or in_outputs or self.fields.get("json_schema") is not None
+
+    @property
     def constrained(self) -> bool:
         """Whether the client has given the answer a format of its own."""
         formatted = self.response_format is not None and self.response_format.get("type") not in (None, "text")
-        return formatted or any(self.fields.get(name) for name in CONSTRAINTS)
+        return formatted or self.wants_json or any(self.fields.get(name) for name in CONSTRAINTS)
 
 
 class _Message(Struct):

@@ -1,7 +1,7 @@
 """A scripted upstream, as an httpx2 transport and as an ASGI application.
 
-Its replies are constructed. Each kind refuses or mistreats the requests that the real server does when it has no parser
-flags, so a request of the wrong shape fails a test.
+Its replies are constructed. Each kind refuses the requests that the real server does, so a request of the wrong shape
+fails a test. The gateway's own probes are answered as a model would answer them, and not from the script.
 """
 
 import json
@@ -14,8 +14,8 @@ from attrs import Factory, define
 from pipeline.gateway.app import open_gateway
 from pipeline.gateway.settings import Settings
 
-KINDS = ("vllm", "sglang", "llama.cpp", "generic")
-OWNERS = {"vllm": "vllm", "sglang": "sglang", "llama.cpp": "llamacpp", "generic": "library"}
+OWNERS = {"vllm": "vllm", "sglang": "sglang", "llama.cpp": "llamacpp", "ollama": "library", "generic": "someone"}
+KINDS = tuple(OWNERS)
 XML_FORM = "<tool_call>\n<function=NAME>\n<parameter=KEY>\nVALUE\n</parameter>\n</function>\n</tool_call>"
 USAGE = {"prompt_tokens": 11, "completion_tokens": 7, "total_tokens": 18}
 DONE = b"data: [DONE]\n\n"
@@ -70,46 +70,68 @@ class Server:
     thinks: bool = True  # its template opens the think block unless told not to
     form: str = XML_FORM
     renders: bool = True
+    splits: bool = False  # it has a reasoning parser
+    parses_calls: bool = False  # and a tool parser
+    takes_late_system: bool = False
     requests: list = Factory(list)
+    chats: list = Factory(list)  # the bodies that the script has answered
+    probes: list = Factory(list)
     open_streams: int = 0
     sent: int = 0
 
-    @property
-    def chats(self):
-        return [body for path, _, body in self.requests if path == "/v1/chat/completions"]
+    def _thinks(self, body):
+        on = self.thinks and body.get("reasoning_effort") != "none"
+        return (body.get("chat_template_kwargs") or {}).get("enable_thinking", on)
 
     def prompt(self, body):
-        hidden = self.kind == "sglang" and body.get("tool_choice") == "none"
-        tools = json.dumps(body["tools"]) + self.form if body.get("tools") and not hidden else ""
-        turns = "".join(f"<|im_start|>{each['role']}\n{each.get('content')}<|im_end|>\n" for each in body["messages"])
-        thinks = (body.get("chat_template_kwargs") or {}).get("enable_thinking", self.thinks)
-        return f"{tools}{turns}<|im_start|>assistant\n" + ("<think>\n" if thinks else "")
+        tools = f"# Tools\n\n<tools>\n{json.dumps(body['tools'])}\n</tools>\n\n{self.form}" if body.get("tools") else ""
+        messages = [{"role": "system", "content": tools}, *body["messages"]] if tools else body["messages"]
+        begun = messages[-1]["content"] if messages[-1]["role"] == "assistant" else None
+        turns = [f"<|im_start|>{each['role']}\n{each.get('content')}<|im_end|>\n" for each in messages]
+        opener = "<think>\n" if self._thinks(body) and "<think>" not in (begun or "") else ""
+        return "".join(turns if begun is None else turns[:-1]) + f"<|im_start|>assistant\n{opener}{begun or ''}"
 
     def answer(self, path, headers, body):
         self.requests.append((path, headers, body))
         route = (self.kind if self.renders else None, path)
         if path == "/v1/models":
             return {"object": "list", "data": [{"id": "m", "object": "model", "owned_by": OWNERS[self.kind]}]}
+        if (self.kind, path) == ("ollama", "/api/version"):
+            return {"version": "0.24.0"}
+        if body and "messages" in body and (refusal := self._template_refusal(body)):
+            return refusal
+        if route == ("ollama", "/v1/chat/completions") and body.get("_debug_render_only"):
+            return {"_debug_info": {"rendered_template": self.prompt(body)}}
         if path == "/v1/chat/completions":
             return self._refusal(body) or self._chat(body)
+        if route == ("llama.cpp", "/v1/completions"):
+            return self._chat(body)
+        if route == ("llama.cpp", "/tokenize"):
+            return {"tokens": list(map(ord, body["content"]))}
         if route == ("llama.cpp", "/apply-template"):
             return {"prompt": self.prompt(body)}
         if route == ("vllm", "/tokenize"):
-            return {"tokens": [], "token_strs": list(self.prompt(body).replace("\n", "Ċ").replace(" ", "Ġ"))}
+            spelt = self.prompt(body).replace("\n", "Ċ").replace(" ", "Ġ")
+            return {"tokens": list(map(ord, spelt)), "token_strs": list(spelt)}
         if route == ("sglang", "/tokenize"):
             return {"tokens": list(map(ord, self.prompt(body)))}
         if route == ("sglang", "/detokenize") and body["skip_special_tokens"] is False:
             return {"text": "".join(map(chr, body["tokens"]))}
         return Refusal(404, {"detail": "Not Found"})
 
+    def _template_refusal(self, body):
+        if not self.takes_late_system and any(each["role"] in ("system", "developer") for each in body["messages"][1:]):
+            return Refusal(500, {"error": {"message": "a system message must be the first"}})
+        return None
+
     def _refusal(self, body):
         choice, messages = body.get("tool_choice", "auto"), body["messages"]
         calls = [each for message in messages for each in message.get("tool_calls", ())]
-        if body.get("tools") == [] or any(each["role"] in ("system", "developer") for each in messages[1:]):
-            return Refusal(400, {"error": {"message": "empty tools, or a late system message"}})
+        if body.get("tools") == []:
+            return Refusal(400, {"error": {"message": "empty tools"}})
         if not all(each["function"]["arguments"].endswith("}") for each in calls):
             return Refusal(500, {"error": {"message": "failed to parse arguments"}})
-        if self.kind == "vllm" and body.get("tools") and choice not in (None, "none"):
+        if self.kind == "vllm" and body.get("tools") and choice not in (None, "none") and not self.parses_calls:
             return Refusal(400, {"error": {"message": "tool_choice requires --tool-call-parser", "code": 400}})
         if self.kind == "llama.cpp" and body.get("tools") and "grammar" in body and choice != "none":
             return Refusal(400, {"error": {"message": "Cannot use custom grammar constraints with tools."}})
@@ -118,10 +140,12 @@ class Server:
         return None
 
     def _chat(self, body):
-        script = self.script(body) if callable(self.script) else self.script
-        if isinstance(script, list) and self.kind == "vllm" and self.renders and body.get("return_prompt_text"):
-            return [chunk(role="assistant", content="", top={"prompt_text": self.prompt(body)}), *script]
-        return script
+        if "Reply with only the word OK." not in str(body.get("messages")):
+            self.chats.append(body)
+            return self.script(body) if callable(self.script) else self.script
+        self.probes.append(body)
+        thought = chunk(reasoning="Easy.") if self.splits else chunk(content="Easy.\n</think>\n\n")
+        return [*([thought] if self._thinks(body) else []), chunk("stop", content="OK"), DONE]
 
     async def play(self, script):
         self.open_streams += 1
@@ -269,7 +293,9 @@ class Client:
                 answer.closed = not message["more_body"]
 
         headers = [(name.encode(), value.encode()) for name, value in (headers or {}).items()]
-        await self.gateway({"type": "http", "path": path, "method": method, "headers": headers}, receive, send)
+        path, _, query = path.partition("?")
+        scope = {"type": "http", "path": path, "query_string": query.encode(), "method": method, "headers": headers}
+        await self.gateway(scope, receive, send)
         return answer
 
     async def chat(self, how=None, **fields):
@@ -294,4 +320,4 @@ async def gateway_to(server, **settings):
     """Also checks that nothing is left open."""
     async with open_gateway(Settings(upstream="http://127.0.0.1:1/v1", **settings), server.transport) as gateway:
         yield Client(gateway)
-        assert (server.open_streams, gateway.pipe.statistics().open_streams) == (0, 0)
+        assert server.open_streams == 0

@@ -97,7 +97,7 @@ async def test_a_redirect_is_not_followed(autojump_clock):
     async with gateway_to(server) as client:
         answer = await client.chat()
     assert (answer.status, answer.error["code"], "location" in answer.headers) == (502, "upstream_redirected", False)
-    assert [path for path, _, _ in server.requests] == ["/v1/models", "/v1/chat/completions"]
+    assert [path for path, _, _ in server.requests] == ["/v1/models", "/api/version", *["/v1/chat/completions"] * 2]
 
 
 async def test_an_upstream_that_is_down_or_never_answers(autojump_clock):
@@ -170,7 +170,7 @@ async def test_output_past_a_limit_fails_its_own_request(script, autojump_clock)
 
 
 async def test_a_fault_of_our_own_is_logged_without_its_text(monkeypatch, caplog, autojump_clock):
-    def fail(self, chunk):
+    def fail(self, chunk, *_):
         raise RuntimeError(str(chunk))
 
     monkeypatch.setattr(relay.Relay, "_take", fail)
@@ -220,6 +220,8 @@ async def test_no_wrong_type_is_a_fault_of_ours(autojump_clock):
     class Lenient(Server):
         def _refusal(self, body):
             return None
+
+        _template_refusal = _refusal
 
     text = [{"type": "text", "text": "a"}]
     past = [{"id": "a", "function": {"name": "f", "arguments": "{}"}}]

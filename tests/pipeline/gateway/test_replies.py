@@ -42,8 +42,15 @@ async def test_any_framing_of_events(newline, autojump_clock):
     data = b"\xef\xbb\xbfdata:%b\n\n: ping\n\nid: 1\nevent: x\ndata: %b" % (first, json.dumps(chunk("stop")).encode())
     data = data.replace(b"\n", newline)
     for script in ([data], [data[at : at + 1] for at in range(len(data))]):
-        async with gateway_to(Server("generic", script)) as client:
+        async with gateway_to(Server("generic", script, thinks=False)) as client:
             assert await client.both() == ("", "a\u2028\x85b", [], "stop")
+
+
+@pytest.mark.parametrize("data", [b"", b"\ndata: ping", b'\ndata: {"type": "ping"}', b"\ndata: 2026-01-01 12:00:00"])
+async def test_an_event_that_is_no_chunk_is_skipped(data, autojump_clock):
+    ping = b"event: ping%b\n\n" % data
+    async with gateway_to(Server("generic", [ping, chunk(content="Hi"), ping, *END], thinks=False)) as client:
+        assert await client.both() == ("", "Hi", [], "stop")
 
 
 async def test_lone_surrogates_pass_both_ways(autojump_clock):
@@ -90,7 +97,7 @@ async def test_keep_alives_flow_while_text_is_held(autojump_clock):
     ],
 )
 async def test_ids_that_the_model_wrote_are_kept(text, id, autojump_clock):
-    async with gateway_to(Server("vllm", says(text), thinks=False)) as client:
+    async with gateway_to(Server("generic", says(text), thinks=False)) as client:
         assert (await client.chat()).json["choices"][0]["message"]["tool_calls"][0]["id"] == id
         assert (await client.messages()).json["content"][0]["id"] == id
 
@@ -104,6 +111,10 @@ DRAFT = f"Maybe\n{PARIS}"
     [
         ([*pieces("Hm.", field="reasoning"), *pieces("\n\nHi.")], ("Hm.", "Hi.", [])),
         ([chunk(content="\n"), 1, chunk(reasoning="Hm.", reasoning_content="Hm.", content="Hi.")], ("Hm.", "Hi.", [])),
+        (
+            pieces(f"It ends at\n</think>\n{PARIS}\nNo.", field="reasoning") + pieces("Hi"),
+            (f"It ends at\n</think>\n{PARIS}\nNo.", "Hi", []),
+        ),
         ([*pieces(DRAFT, field="reasoning_content")], ("Maybe", "", [IN_PARIS])),
         ([*pieces(DRAFT, field="reasoning"), *pieces("No.")], (DRAFT, "No.", [])),
         ([*pieces(DRAFT, field="reasoning"), *pieces("\n\n")], (DRAFT, "", [])),
@@ -130,7 +141,7 @@ DRAFT = f"Maybe\n{PARIS}"
     ],
 )
 async def test_what_the_server_parsed(script, expected, autojump_clock):
-    async with gateway_to(Server("generic", [*script, *END])) as client:
+    async with gateway_to(Server("generic", [*script, *END], splits=True), retries=0) as client:
         assert await client.both() == (*expected, "tool_calls" if expected[2] else "stop")
 
 
@@ -227,7 +238,7 @@ async def test_stop_strings_apply_to_the_answer_alone(text, stop, expected, size
     ],
 )
 async def test_a_stop_string_hangs_up_with_the_count_so_far(kind, running, tokens, autojump_clock):
-    server = Server(kind, [chunk(content="</think>a END", top=running), 60, *END])
+    server = Server(kind, [chunk(content="a END", top=running), 60, *END], thinks=False)
     async with gateway_to(server) as client:
         answer = await client.messages(stop_sequences=["END"])
     assert answer.json.items() >= {"stop_reason": "stop_sequence", "stop_sequence": "END"}.items()
@@ -249,3 +260,27 @@ async def test_reasoning_can_be_renamed_or_hidden(autojump_clock):
         message = (await client.chat()).json["choices"][0]["message"]
         assert message == {"role": "assistant", "content": "Hi", "reasoning_content": "Hm"}
         assert b"Hm" not in (await client.chat(include_reasoning=False, stream=True)).body
+
+
+@pytest.mark.parametrize("field", ["content", "reasoning"])
+async def test_hidden_reasoning_cannot_be_read_from_its_tokens(field, autojump_clock):
+    def token(id, **delta):
+        return chunk(choice={"token_ids": [id], "logprobs": {"content": [{"token": f"#{id}"}]}}, **delta)
+
+    closer = [token(2, content="</think>")] if field == "content" else []
+    script = [token(1, **{field: "Secret"}, reasoning_details="Secret"), *closer, token(3, content="H"), *END]
+    script.insert(-len(END), token(4, content="i"))
+    async with gateway_to(Server("vllm", script)) as client:
+        streamed, whole = [await client.chat(include_reasoning=False, stream=each) for each in (True, False)]
+    assert not any(mark in streamed.body + whole.body for mark in (b"Secret", b"#1", b'"token_ids":[1'))
+    assert whole.json["choices"][0]["token_ids"][-2:] == [3, 4]
+
+
+LIKE_A_CALL = '{"name": "get_weather", "arguments": {"city": "</think>"}}'
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("reasoning", ["", "Hm"])
+async def test_an_answer_in_a_response_format_is_never_a_call(kind, reasoning, autojump_clock):
+    async with gateway_to(Server(kind, says((reasoning and "Hm</think>") + LIKE_A_CALL))) as client:
+        assert await client.both(response_format={"type": "json_object"}) == (reasoning, LIKE_A_CALL, [], "stop")

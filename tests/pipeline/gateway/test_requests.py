@@ -1,7 +1,10 @@
 """What the upstream is asked: profiles, starts, forced calls and history."""
 
+import re
+
 import pytest
 import trio
+from jsonschema import Draft202012Validator
 
 from tests.pipeline.gateway.scripted import (
     CLOCK,
@@ -19,6 +22,7 @@ from tests.pipeline.gateway.scripted import (
 
 PARIS = call(city="Paris")
 NAMED = {"type": "function", "function": {"name": "get_weather"}}
+JSON_FORM = '<tool_call>\n{"name": <function-name>, "arguments": <args-json-object>}\n</tool_call>'
 OFF = {"enable_thinking": False}
 GRAMMAR_FIELDS = {"vllm": "structured_outputs", "sglang": "ebnf", "llama.cpp": "grammar"}
 
@@ -31,23 +35,60 @@ def slowly(first, rest=""):
     return [*pieces(first), 30, *says(rest)]
 
 
+def asked(server):
+    """Of the last request, the fields that say how the output is to be parsed."""
+    body = server.chats[-1]
+    own = {name: body[name] for name in ("tool_choice", "reasoning_format", "separate_reasoning") if name in body}
+    return own | dict.fromkeys({*GRAMMAR_FIELDS.values(), "input_ids"} & set(body), True)
+
+
 @pytest.mark.parametrize(
-    ("kind", "fields"),
+    ("kind", "how", "fields"),
     [
-        ("vllm", {"tool_choice": None, "skip_special_tokens": False, "return_prompt_text": True}),
-        ("sglang", {"tool_choice": "auto", "skip_special_tokens": False}),
-        ("llama.cpp", {"tool_choice": "none", "reasoning_format": "none"}),
-        ("generic", {}),
+        ("vllm", {}, {"tool_choice": None}),
+        ("vllm", {"parses_calls": True}, {"tool_choice": "auto"}),
+        ("sglang", {}, {"tool_choice": "none", "separate_reasoning": False, "input_ids": True}),
+        ("sglang", {"form": "Call them somehow."}, {"tool_choice": "auto"}),
+        ("llama.cpp", {}, {"tool_choice": "none", "reasoning_format": "none", "grammar": True}),
+        ("llama.cpp", {"form": "Call them somehow."}, {}),
+        ("ollama", {}, {}),
+        ("generic", {}, {}),
     ],
 )
-async def test_each_server_is_asked_in_its_own_way(kind, fields, autojump_clock):
-    recognised, told = Server(kind, says("Hi")), Server("generic", says("Hi"))
+async def test_each_server_is_asked_in_its_own_way(kind, how, fields, autojump_clock):
+    recognised, told = Server(kind, says("Hi"), **how), Server(kind, says("Hi"), **how)
     async with gateway_to(recognised) as client, gateway_to(told, profile=kind) as other:
-        await client.chat()
-        await other.chat()
-    assert recognised.chats[0].items() >= {**fields, "tools": [WEATHER, CLOCK], "stream": True}.items()
-    assert told.chats == recognised.chats
-    assert fields or set(recognised.chats[0]) == {"model", "messages", "tools", "stream", "stream_options"}
+        assert (await client.chat()).status == (await other.chat()).status == 200
+    assert asked(recognised) == fields
+    assert told.chats == recognised.chats and told.chats[-1]["tools"] == [WEATHER, CLOCK]
+    assert "/v1/models" not in [path for path, _, _ in told.requests]
+
+
+@pytest.mark.parametrize("kind", ["vllm", "sglang"])
+async def test_strict_tools_get_a_grammar_that_does_not_force(kind, autojump_clock):
+    server = Server(kind, says("Hm</think>Hi"))
+    strict = {"type": "function", "function": WEATHER["function"] | {"strict": True}}
+    async with gateway_to(server) as client:
+        assert await client.both(tools=[strict]) == ("Hm", "Hi", [], "stop")
+        await client.chat(tools=[strict], tool_choice="required")
+    free, forced = (str(body[GRAMMAR_FIELDS[kind]]) for body in (server.chats[0], server.chats[-1]))
+    assert "get_weather" in free and free != forced
+
+
+async def test_llama_cpp_splits_the_reasoning_itself_under_a_response_format(autojump_clock):
+    server = Server("llama.cpp", [chunk(reasoning_content="Hm"), *says("{}")])
+    async with gateway_to(server) as client:
+        assert await client.both(response_format={"type": "json_object"}) == ("Hm", "{}", [], "stop")
+    assert asked(server) == {}
+
+
+async def test_llama_cpp_is_asked_for_a_completion_to_keep_a_special_opener(autojump_clock):
+    texts = ["[TOOL_CALLS]", "get_time[ARGS]{}"]
+    script = [*({"choices": [{"text": text, "index": 0}]} for text in texts), {"choices": [{"finish_reason": "stop"}]}]
+    server = Server("llama.cpp", script, thinks=False)
+    async with gateway_to(server, dialect="mistral") as client:
+        assert await client.both() == ("", "", [("get_time", {})], "tool_calls")
+    assert "[TOOL_CALLS]" in server.chats[0]["preserved_tokens"] and "get_time" in server.chats[0]["prompt"]
 
 
 async def test_a_server_that_is_replaced_is_recognised_again(autojump_clock):
@@ -68,97 +109,82 @@ async def test_with_no_tools_nothing_is_a_call(kind, fields, autojump_clock):
     assert not {"tools", "tool_choice"} & set(server.chats[0])
 
 
-@pytest.mark.parametrize("kind", GRAMMAR_FIELDS)
-async def test_the_start_is_read_off_the_prompt(kind, autojump_clock):
+@pytest.mark.parametrize("kind", KINDS)
+async def test_the_first_reply_streams_from_its_start(kind, autojump_clock):
     async with gateway_to(Server(kind, slowly("Well"))) as client:
         assert (await client.chat(stream=True)).when(b'"reasoning":"Wel') < 1
         assert (await client.chat(stream=True, chat_template_kwargs=OFF)).when(b'"content":"Wel') < 1
         assert (await client.messages(stream=True, thinking={"type": "disabled"})).when(b'"text":"Wel') < 1
 
 
-@pytest.mark.parametrize(("kind", "renders"), [("generic", True), ("vllm", False), ("sglang", False)])
-async def test_what_a_reply_proved_is_remembered_for_its_model_and_settings(kind, renders, autojump_clock):
-    def script(body):
-        return slowly("Well", " then" if "chat_template_kwargs" in body else "\n</think>\nHi")
-
-    async with gateway_to(Server(kind, script, renders=renders)) as client:
-        for fields, lane in [
-            ({}, b"reasoning"),
-            ({"chat_template_kwargs": OFF}, b"content"),
-            ({"model": "n"}, b"reasoning"),
-        ]:
-            first, second = await client.chat(stream=True, **fields), await client.chat(stream=True, **fields)
-            assert first.summary() == second.summary()
-            assert first.when(b'"%b":"Wel' % lane) > 30 > second.when(b'"%b":"Wel' % lane)
-
-
-@pytest.mark.parametrize(
-    ("reply", "asked"),
-    [
-        (says("Let me", "length"), "Hi"),
-        (says(f"Let me\n{PARIS}"), "Hi"),
-        (says("It is\n</think>\nof course"), "What is </think>?"),
-        (says("The tag </think> ends it"), "Hi"),
-    ],
-)
-async def test_a_reply_that_proves_nothing_is_not_believed(reply, asked, autojump_clock):
-    server = Server("generic", reply)
+async def test_a_probe_is_shared_and_kept_for_its_model_and_settings(autojump_clock):
+    server = Server("generic", says("Hi"))
     async with gateway_to(server) as client:
-        await client.chat(messages=user(asked))
-        server.script = slowly("Well")
-        assert (await client.chat(stream=True)).when(b"Wel") > 30
+        async with trio.open_nursery() as nursery:
+            for _ in range(3):
+                nursery.start_soon(client.chat)
+        await client.chat(messages=user("Something else"), temperature=1)
+        assert len(server.probes) == 1
+        for fields in ({"model": "n"}, {"chat_template_kwargs": OFF}, {"messages": user("A secret /no_think")}):
+            await client.chat(**fields)
+    assert len(server.probes) == 4 and server.probes[-1]["messages"][0]["content"].endswith("/no_think")
+    assert "secret" not in str(server.probes)
 
 
-async def test_replies_that_disagree_are_held_again(autojump_clock):
-    server = Server("generic", says("Hm</think>Hi"))
+@pytest.mark.parametrize("kind", ["generic", "vllm"])
+@pytest.mark.parametrize("first", [says("Hm"), says("<think>Hm</think>Hi"), [chunk(reasoning="Hm"), *says("Hi")]])
+async def test_one_clients_reply_never_changes_anothers(kind, first, autojump_clock):
+    server, draft = Server(kind, first), f"Maybe\n{PARIS}\nNo."
     async with gateway_to(server) as client:
-        await client.chat()
-        server.script = says("Hi")
-        await client.chat()
-        assert await client.both() == ("", "Hi", [], "stop")
-        server.script = says("Hm</think>Hi")
-        assert await client.both() == ("Hm", "Hi", [], "stop")
+        await client.chat(stop="Hm")
+        server.script = says(f"{draft}\n</think>\nNothing to do.")
+        assert await client.both() == (draft, "Nothing to do.", [], "stop")
+
+
+@pytest.mark.parametrize("probed", [says("Let me", "length"), says(""), [60], Refusal(400, b"no"), [{"choices": [7]}]])
+async def test_where_a_probe_shows_nothing_the_reply_is_held(probed, autojump_clock):
+    class Unclear(Server):
+        def _chat(self, body):
+            return probed if "max_tokens" in body else self.script
+
+    async with gateway_to(Unclear("generic", slowly("Well", "\n</think>\nHi"))) as client:
+        answer = await client.chat(stream=True)
+    assert answer.when(b"Wel") > 30 and answer.summary() == ("Well", "Hi", [], "stop")
 
 
 async def test_the_start_can_be_given(autojump_clock):
-    server = Server("llama.cpp", slowly("Well"))
+    server = Server("generic", slowly("Well"))
     async with gateway_to(server, start="content") as client:
         assert (await client.chat(stream=True)).when(b'"content":"Wel') < 1
-    assert "/apply-template" not in [path for path, _, _ in server.requests]
+    assert not server.probes
 
 
-async def test_an_answer_is_not_taken_for_reasoning_that_the_server_found_empty(autojump_clock):
-    server = Server("vllm", [chunk(reasoning="Hm"), *says("Hi")])
-    async with gateway_to(server) as client:
-        assert await client.both() == ("Hm", "Hi", [], "stop")
-        server.script = says("Hi")
+@pytest.mark.parametrize("kind", ["vllm", "ollama", "generic"])
+async def test_an_answer_is_not_taken_for_reasoning_that_the_server_found_empty(kind, autojump_clock):
+    async with gateway_to(Server(kind, says("Hi"), splits=True)) as client:
         assert await client.both() == ("", "Hi", [], "stop")
 
 
-@pytest.mark.parametrize(
-    ("text", "expected"), [('{"a": "</think>"}', ("", '{"a": "</think>"}')), ("Hm</think>{}", ("Hm", "{}"))]
-)
-async def test_a_response_format_may_bind_inside_the_think_block(text, expected, autojump_clock):
-    async with gateway_to(Server("vllm", says(text))) as client:
-        assert await client.both(response_format={"type": "json_object"}) == (*expected, [], "stop")
-
-
-@pytest.mark.parametrize(("begun", "lane"), [("<think>\nFirst", "thinking"), ("<think>a</think>So", "text")])
-async def test_a_prefilled_message_is_continued(begun, lane, autojump_clock):
-    class Continuing(Server):
-        def prompt(self, body):
-            assert body["continue_final_message"] and not body["add_generation_prompt"]
-            return "<|im_start|>assistant\n" + body["messages"][-1]["content"]
-
-    async with gateway_to(Continuing("vllm", says(" more"))) as client:
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("begun", "lane"), [("<think>a</think>So", "text"), ("So", "text")])
+async def test_a_prefilled_answer_is_continued(kind, begun, lane, autojump_clock):
+    async with gateway_to(Server(kind, says(" more"))) as client:
         answer = await client.messages(messages=[*user("Hi"), {"role": "assistant", "content": begun}])
     assert answer.json["content"][0][lane] == " more"
+
+
+async def test_prefilled_reasoning_is_continued(autojump_clock):
+    server = Server("vllm", says(" more", "length"))
+    async with gateway_to(server) as client:
+        answer = await client.messages(messages=[*user("Hi"), {"role": "assistant", "content": "<think>\nFirst"}])
+    assert answer.json["content"][0]["thinking"] == " more"
+    assert server.chats[0]["continue_final_message"] and not server.chats[0]["add_generation_prompt"]
 
 
 @pytest.mark.parametrize("kind", GRAMMAR_FIELDS)
 @pytest.mark.parametrize("choice", ["required", NAMED])
 async def test_a_forced_call_sends_the_grammar(kind, choice, autojump_clock):
-    server = Server(kind, says(f"Hm\n</think>\n\n{PARIS}"))
+    server = Server(kind, says(f"Hm\n</think>\n\n{PARIS}"), parses_calls=True)
     async with gateway_to(server) as client:
         assert (await client.both(tool_choice=choice))[2] == [("get_weather", {"city": "Paris"})]
         await client.chat(tool_choice=choice, chat_template_kwargs=OFF)
@@ -169,19 +195,19 @@ async def test_a_forced_call_sends_the_grammar(kind, choice, autojump_clock):
 
 
 @pytest.mark.parametrize(
-    ("form", "said", "settings", "marker"),
+    ("how", "settings", "model", "marker"),
     [
-        ('<tool_call>\n{"name": <function-name>, "arguments": <args>}\n</tool_call>', PARIS, {}, "arguments"),
-        ("<tool_call>{function-name}<arg_key>", PARIS, {}, None),
-        ("[AVAILABLE_TOOLS][TOOL_CALLS]", "Hi", {}, None),
-        ("[AVAILABLE_TOOLS][TOOL_CALLS]", "Hi", {"dialect": "qwen3-xml"}, "<function="),
-        (PARIS, "Hi", {"dialect": "glm"}, None),
+        ({"form": JSON_FORM}, {}, "m", "arguments"),
+        ({"form": "Somehow."}, {}, "m", None),
+        ({"form": "Somehow."}, {"dialect": "qwen3-xml"}, "m", "<function="),
+        ({"renders": False}, {}, "Qwen/Qwen3.5-9B", "<function="),
+        ({"renders": False}, {}, "DeepSeek-R1-Distill-Qwen-7B", None),
     ],
 )
-async def test_the_grammar_is_for_the_form_that_the_template_shows(form, said, settings, marker, autojump_clock):
-    server = Server("llama.cpp", says("Hi"), form=form)
+async def test_the_grammar_is_for_the_form_that_the_template_shows(how, settings, model, marker, autojump_clock):
+    server = Server("llama.cpp", says("Hi"), **how)
     async with gateway_to(server, **settings) as client:
-        await client.chat(tool_choice=NAMED, messages=user(said))
+        await client.chat(tool_choice=NAMED, model=model, messages=user(PARIS))
     body = server.chats[0]
     if marker is None:
         assert ("grammar" in body, body["tool_choice"], body["tools"]) == (False, "required", [WEATHER])
@@ -189,29 +215,35 @@ async def test_the_grammar_is_for_the_form_that_the_template_shows(form, said, s
         assert marker in body["grammar"] and ("<function=" in body["grammar"]) == (marker == "<function=")
 
 
-@pytest.mark.parametrize(
-    ("server", "model", "sent"),
-    [
-        ({"form": ""}, "m", True),
-        ({"form": "", "thinks": False}, "m", False),
-        ({"form": "", "thinks": False}, "Qwen/Qwen3.5-9B", True),
-        ({"form": "<minimax:tool_call>"}, "qwen", False),
-        ({"renders": False}, "qwen3.5", True),
-        ({"renders": False}, "DeepSeek-R1-Distill-Qwen-7B", False),
-    ],
-)
-async def test_where_no_form_is_shown_only_a_qwen_gets_a_grammar(server, model, sent, autojump_clock):
-    server = Server("llama.cpp", says("Hi"), **server)
-    async with gateway_to(server) as client:
-        await client.chat(tool_choice=NAMED, model=model, messages=user("Please invoke a function with a tool_call"))
-    assert ("grammar" in server.chats[0]) == sent
-
-
 async def test_a_server_that_refuses_to_force_is_asked_plainly(autojump_clock):
     server = Server("vllm", says("[TOOL_CALLS]get_time[ARGS]{}"), form="[TOOL_CALLS]", thinks=False)
     async with gateway_to(server) as client:
         assert (await client.chat(tool_choice="required")).summary()[2] == [("get_time", {})]
-    assert [body["tool_choice"] for body in server.chats] == ["required", None]
+    assert [body["tool_choice"] for _, _, body in server.requests[-3:]] == ["required", "auto", None]
+
+
+async def test_a_grammar_refused_in_the_stream_never_costs_a_parsed_call(autojump_clock):
+    def script(body):
+        return [{"error": {"message": "bad grammar", "code": 400}}] if "structured_outputs" in body else says(PARIS)
+
+    server = Server("vllm", script, thinks=False, parses_calls=True)
+    async with gateway_to(server) as client:
+        assert (await client.chat(tool_choice=NAMED, stream=True)).summary()[2] == [("get_weather", {"city": "Paris"})]
+    assert [body["tool_choice"] for body in server.chats] == ["auto", "required"]
+
+
+async def test_ollama_is_forced_by_a_json_schema(autojump_clock):
+    server = Server("ollama", says('{"name": "go", "arguments": {"to": {"city": "Oslo"}}}'))
+    parameters = {"properties": {"to": {"$ref": "#/$defs/Place"}}, "required": ["to"], "$defs": {"Place": SCHEMA}}
+    tools = [CLOCK, {"type": "function", "function": {"name": "go", "parameters": parameters}}]
+    async with gateway_to(server) as client:
+        reply = await client.both(tools=tools, tool_choice="required")
+    assert reply == ("", "", [("go", {"to": {"city": "Oslo"}})], "tool_calls")
+    allows = Draft202012Validator(server.chats[0]["response_format"]["json_schema"]["schema"]).is_valid
+    assert allows({"name": "go", "arguments": {"to": {"city": "Oslo"}}}) and allows(
+        {"name": "get_time", "arguments": {}}
+    )
+    assert not allows({"name": "go", "arguments": {"to": {}}}) and not allows({"name": "other", "arguments": {}})
 
 
 async def test_sglang_forces_json_even_inside_the_think_block(autojump_clock):
@@ -248,8 +280,8 @@ async def test_history_is_repaired(autojump_clock):
 
     history = [
         {"role": "developer", "content": "One."},
-        *user("Hi"),
         {"role": "system", "content": [{"type": "text", "text": "Two."}]},
+        *user("Hi"),
         {
             "role": "assistant",
             "reasoning": "Hm",
@@ -269,49 +301,85 @@ async def test_history_is_repaired(autojump_clock):
     ]
 
 
-async def test_a_messages_request_is_translated(autojump_clock):
-    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA=="}}
-    result = {
-        "type": "tool_result",
-        "tool_use_id": "a",
-        "is_error": True,
-        "content": [{"type": "text", "text": "x"}, image],
-    }
-    said = [
-        {"type": "thinking", "thinking": "Hm", "signature": ""},
-        {"type": "text", "text": "So."},
-        {"type": "tool_use", "id": "a", "name": "get_weather", "input": {"city": "Oslo"}},
-    ]
-    server = Server("generic", says("Hi"))
-    async with gateway_to(server) as client:
-        await client.messages(
-            system=[{"type": "text", "text": "Be brief.", "cache_control": {"type": "ephemeral"}}],
-            messages=[*user("Hi"), {"role": "assistant", "content": said}, {"role": "user", "content": [result]}],
-            tool_choice={"type": "tool", "name": "get_weather"},
-            thinking={"type": "enabled", "budget_tokens": 1024},
-            metadata={"user_id": "u"},
-            top_k=5,
-        )
-    function = {"name": "get_weather", "arguments": '{"city":"Oslo"}'}
-    calls = [{"id": "a", "type": "function", "function": function}]
-    assert server.chats[0] == {
-        "model": "m",
-        "max_tokens": 99,
-        "top_k": 5,
-        "user": "u",
-        "messages": [
-            {"role": "system", "content": "Be brief."},
-            *user("Hi"),
-            {"role": "assistant", "content": "So.", "reasoning_content": "Hm", "tool_calls": calls},
-            {"role": "tool", "tool_call_id": "a", "content": "Error: x"},
-            {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}]},
+@pytest.mark.parametrize("takes", [True, False])
+async def test_a_later_turn_never_changes_the_earlier_prompt(takes, autojump_clock):
+    calls = [{"id": "a", "type": "function", "function": {"name": "get_time", "arguments": "{}"}}]
+    turns = [
+        [{"role": "system", "content": "One."}, *user("Hi"), {"role": "system", "content": "Two."}],
+        [
+            {"role": "assistant", "content": "", "tool_calls": calls},
+            {"role": "tool", "tool_call_id": "a", "content": "noon"},
+            {"role": "developer", "content": "Three."},
         ],
-        "tools": [{"type": "function", "function": {"name": "get_weather", "parameters": SCHEMA}}],
-        "tool_choice": NAMED,
-        "chat_template_kwargs": {"enable_thinking": True, "thinking": True},
-        "stream": True,
-        "stream_options": {"include_usage": True},
-    }
+        [{"role": "assistant", "content": "Noon."}, {"role": "system", "content": "Four."}, *user("Thanks")],
+    ]
+    server, history = Server("llama.cpp", says("Hi"), takes_late_system=takes), []
+    async with gateway_to(server) as client:
+        for turn in turns:
+            history += turn
+            assert (await client.chat(messages=history)).status == 200
+    first, second, third = (body["messages"] for body in server.chats)
+    assert second[: len(first)] == first and third[: len(second)] == second
+    assert (
+        re.findall("One|Hi|Two|noon|Three|Noon|Four|Thanks", str(third))
+        == ["One", "Hi", "Two", "noon", "Three", "Noon", "Four", "Thanks"]
+    )
+    assert [each["role"] for each in third].count("system") == (4 if takes else 1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields"),
+    [
+        ("vllm", {"thinking_token_budget": 1024}),
+        ("sglang", {"custom_params": {"thinking_budget": 1024}}),
+        ("llama.cpp", {"thinking_budget_tokens": 1024}),
+        ("generic", {"chat_template_kwargs": {"enable_thinking": True, "thinking": True}}),
+    ],
+)
+async def test_a_thinking_budget_is_given_in_the_servers_words(kind, fields, autojump_clock):
+    server = Server(kind, says("Hi"))
+    async with gateway_to(server) as client:
+        await client.messages(thinking={"type": "enabled", "budget_tokens": 1024}, max_tokens=2000)
+    assert server.chats[-1].items() >= fields.items()
+
+
+IMAGE = [{"type": "text", "text": "See"}, {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}]
+
+
+@pytest.mark.parametrize("in_stream", [True, False])
+@pytest.mark.parametrize(
+    ("field", "sent", "message", "adjusted"),
+    [
+        ("reasoning_effort", "high", "Unexpected reasoning effort high. Use xhigh, medium or low.", "medium"),
+        ("reasoning_effort", "max", "invalid reasoning value (must be high, medium, low or none)", "high"),
+        ("reasoning_effort", "high", '"m" does not support thinking', None),
+        ("max_tokens", 32000, "max_tokens=32000 cannot be greater than max_model_len=4096", None),
+        ("max_tokens", 32000, "Over the context length: 9 tokens of input and 32000 for the completion", None),
+        ("max_completion_tokens", 32000, "max_completion_tokens is too large", None),
+        (
+            "messages",
+            user(IMAGE),
+            "image input is not supported",
+            user("See\n[An image was left out, because this model cannot see images.]"),
+        ),
+    ],
+)
+async def test_a_setting_that_the_server_refuses_is_adjusted(field, sent, message, adjusted, in_stream, autojump_clock):
+    def script(body):
+        error = {"error": {"message": message, "code": 400}}
+        return says("Hi") if body.get(field) != sent else [error] if in_stream else Refusal(400, error)
+
+    server = Server("generic", script, thinks=False)
+    async with gateway_to(server) as client:
+        assert await client.both(**{field: sent}) == ("", "Hi", [], "stop")
+    assert server.chats[1].get(field) == adjusted
+
+
+async def test_a_prompt_that_is_too_long_stays_an_error(autojump_clock):
+    server = Server("generic", Refusal(400, {"error": "The context length is 9: lower max_tokens or the effort"}))
+    async with gateway_to(server) as client:
+        answer = await client.chat(max_tokens=5, reasoning_effort="low")
+    assert (answer.status, answer.error["code"], len(server.chats)) == (400, "context_length_exceeded", 3)
 
 
 async def test_only_the_clients_own_credentials_go_upstream(autojump_clock):

@@ -77,8 +77,8 @@ async def test_a_client_that_closes_its_socket_closes_the_upstreams():
             if scope.get("path") == "/v1/chat/completions":
                 closed.set()
 
-    closed, server = trio.Event(), Noticing("vllm", [chunk(content="Hm"), trio.Event()])
-    async with gateway_before(server) as url, client_of(url) as client:
+    closed, server = trio.Event(), Noticing("generic", [chunk(content="Hm"), trio.Event()])
+    async with gateway_before(server, start="content") as url, client_of(url) as client:
         async with client.stream("POST", "/v1/chat/completions", json=REQUEST):
             assert server.open_streams == 1
         await closed.wait()
@@ -95,7 +95,9 @@ async def test_an_upstream_that_resets_its_connection():
     begun = trio.Event()
     async with trio.open_nursery() as nursery:
         [listener] = await nursery.start(partial(trio.serve_tcp, reset, 0, host="127.0.0.1"))
-        settings = Settings(upstream=f"http://127.0.0.1:{listener.socket.getsockname()[1]}", profile="generic")
+        settings = Settings(
+            upstream=f"http://127.0.0.1:{listener.socket.getsockname()[1]}", profile="generic", start="content"
+        )
         async with (
             open_gateway(settings) as gateway,
             serving(gateway) as url,

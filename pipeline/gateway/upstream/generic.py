@@ -1,0 +1,116 @@
+"""Any server with an OpenAI-compatible chat route. Each other kind overrides what it can do better."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal, TypeAlias
+
+from attrs import field, frozen
+from attrs.validators import instance_of
+
+from pipeline.serving.request import Request
+from pipeline.serving.serial import Json
+from stages.dialects import Dialect
+
+# Asks a route of the server, with a body or none, for its JSON. A route with a leading slash is beside `/v1`.
+Fetch: TypeAlias = Callable[[str, Json | None], Awaitable[Any]]
+
+
+@frozen
+class Prompt:
+    text: str = field(validator=instance_of(str))
+    tokens: list[int] | None = None
+
+
+@frozen
+class Groundwork:
+    """What is known of a request before it is sent."""
+
+    body: Json  # from `Server.body`
+    prompt: Prompt | None
+    family: Dialect | None
+    grammar: str | None  # for the request's `tool_choice`, if `Server.wants_grammar` and there is one
+
+
+@frozen
+class Attempt:
+    """One way to ask. If the server refuses it, the next is tried."""
+
+    body: Json
+    route: str = "chat/completions"
+    raw: bool = False  # the server is sure to leave the reasoning in the text
+    json_call: bool = False  # the server may hold the output to a call in plain JSON
+
+
+class Server:
+    name = "generic"
+    owner: str | None = None  # `owned_by` in its list of models
+    takes_grammar = False
+    # A server with a reasoning parser may apply a grammar only after the reasoning, whatever the request says.
+    may_bind_late = True
+    # How it counts tokens as it goes: in each chunk's `usage`, or in `timings` with a `usage` for each choice.
+    counts: Literal["usage", "timings"] | None = None
+
+    async def answers(self, fetch: Fetch) -> bool:
+        """For a kind with no `owner`: whether the server shows in some other way that it is of this kind."""
+        return False
+
+    def body(self, request: Request) -> Json:
+        """The chat request, with all that decides its prompt, and with no `tool_choice`."""
+        said: Json = {
+            "model": request.model or None,
+            "messages": request.messages,
+            "tools": request.offered or None,
+            "parallel_tool_calls": False if request.offered and not request.parallel else None,
+            "n": request.choices if request.choices > 1 else None,
+            "max_tokens": request.max_tokens,
+            "reasoning_effort": request.effort,
+            "response_format": request.response_format,
+        }
+        body = request.fields | {name: value for name, value in said.items() if value is not None}
+        return body if request.thinking is None else with_thinking(body, request.thinking)
+
+    async def render(self, fetch: Fetch, body: Json) -> Prompt | None:
+        """The prompt for a body, if the server can show it."""
+        return None
+
+    async def count(self, fetch: Fetch, prompt: Prompt) -> int | None:
+        return None if prompt.tokens is None else len(prompt.tokens)
+
+    def wants_grammar(self, request: Request) -> bool:
+        return self.takes_grammar and (request.forced or request.strict)
+
+    def attempts(self, request: Request, known: Groundwork) -> list[Attempt]:
+        """The surest first."""
+        if not request.forced:
+            return [Attempt(known.body)]
+        named = [Attempt(known.body | {"tool_choice": request.tool_choice}, json_call=True)] if request.named else []
+        return named + forced_by_server(request, known.body)
+
+    def amended(self, body: Json, refusal: str) -> Json | None:
+        """A body that means the same, if this kind of server is known to refuse the first with such a message."""
+        return None
+
+    def streaming(self, request: Request) -> Json:
+        """The fields that ask for a stream. The gateway may hang up at a stop string, before the final count."""
+        options = request.stream_options | {"include_usage": True}
+        if request.stops and request.choices == 1 and self.counts == "usage":
+            options["continuous_usage_stats"] = True
+        return {"stream": True, "stream_options": options}
+
+
+def with_thinking(body: Json, on: bool) -> Json:
+    """Templates read one name or the other. What the client told the template itself stands."""
+    given = body.get("chat_template_kwargs") or {}
+    return body | {"chat_template_kwargs": {"enable_thinking": on, "thinking": on, **given}}
+
+
+def forced_by_server(request: Request, body: Json) -> list[Attempt]:
+    """Some servers refuse or ignore a named tool, so it is offered alone. The last resort is to ask plainly."""
+    body = body | {"tools": [request.functions[request.named]]} if request.named else body
+    return [Attempt(body | {"tool_choice": "required"}, json_call=True), Attempt(body)]
+
+
+def without(body: Json, *names: str) -> Json:
+    return {name: value for name, value in body.items() if name not in names}
+
+
+SERVER = Server()

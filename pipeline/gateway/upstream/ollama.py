@@ -1,0 +1,42 @@
+"""Ollama. It always parses, and has no `tool_choice` or grammar, but it obeys a JSON schema."""
+
+from pipeline.gateway.failure import Failure
+from pipeline.gateway.upstream.generic import Attempt, Fetch, Groundwork, Prompt, Server
+from pipeline.serving.forcing import call_schema
+from pipeline.serving.request import Request
+from pipeline.serving.serial import Json
+
+
+class Ollama(Server):
+    name = "ollama"
+
+    async def answers(self, fetch: Fetch) -> bool:
+        try:
+            reply = await fetch("/api/version", None)
+        except Failure:
+            return False
+        return isinstance(reply, dict) and isinstance(reply.get("version"), str)
+
+    def body(self, request: Request) -> Json:
+        """It reads past reasoning from `reasoning` alone, and its one thinking switch is the effort."""
+        messages = [
+            {"reasoning": message["reasoning_content"], **message} if message.get("reasoning_content") else message
+            for message in request.messages
+        ]
+        body: Json = super().body(request) | {"messages": messages}
+        off = (body.get("chat_template_kwargs") or {}).get("enable_thinking") is False
+        return body | {"reasoning_effort": "none"} if off else body
+
+    async def render(self, fetch: Fetch, body: Json) -> Prompt:
+        """The field is a debugging aid. A version that lacks it writes one token, and shows no prompt."""
+        reply = await fetch("chat/completions", body | {"_debug_render_only": True, "max_tokens": 1})
+        return Prompt(reply["_debug_info"]["rendered_template"])
+
+    def attempts(self, request: Request, known: Groundwork) -> list[Attempt]:
+        if not request.forced:
+            return [Attempt(known.body)]
+        shape = {"type": "json_schema", "json_schema": {"name": "call", "schema": call_schema(request)}}
+        return [Attempt(known.body | {"response_format": shape}, json_call=True), Attempt(known.body)]
+
+
+SERVER = Ollama()

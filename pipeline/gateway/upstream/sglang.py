@@ -1,0 +1,56 @@
+"""SGLang. With a family that unbraid knows, it is asked for raw text, whichever parsers it has."""
+
+from pipeline.gateway.upstream.generic import (
+    Attempt,
+    Fetch,
+    Groundwork,
+    Prompt,
+    Server,
+    forced_by_server,
+    with_thinking,
+    without,
+)
+from pipeline.serving.history import has_media
+from pipeline.serving.request import Request
+from pipeline.serving.serial import Json
+from pipeline.serving.starts import prefills_answer
+
+
+class Sglang(Server):
+    name = owner = "sglang"
+    takes_grammar = True
+    counts = "usage"
+
+    def body(self, request: Request) -> Json:
+        body = super().body(request) | {"skip_special_tokens": False}
+        if request.prefilled:
+            body["continue_final_message"] = True
+            if prefills_answer(request):  # or it would be put inside the think block
+                body = with_thinking(body, False)
+        if request.thinking_budget is not None:
+            body.setdefault("custom_params", {"thinking_budget": request.thinking_budget})
+        return body
+
+    async def render(self, fetch: Fetch, body: Json) -> Prompt:
+        tokens = (await fetch("/tokenize", body))["tokens"]
+        model = {"model": body["model"]} if "model" in body else {}
+        shown = await fetch("/detokenize", model | {"tokens": tokens, "skip_special_tokens": False})
+        return Prompt(shown["text"], tokens)
+
+    def attempts(self, request: Request, known: Groundwork) -> list[Attempt]:
+        unsplit = known.body | {"separate_reasoning": False}
+        if not request.offered:
+            return [Attempt(unsplit, raw=True)]
+        body = known.body | {"tool_choice": "auto"}
+        attempts = forced_by_server(request, body) if request.forced else [Attempt(body)]
+        grammar = {"ebnf": known.grammar} if known.grammar else {}
+        if known.grammar:
+            attempts.insert(0, Attempt(body | grammar))
+        if known.prompt and known.family and not has_media(request.messages) and (grammar or not request.forced):
+            # Only "none" switches the tool parser off. It also leaves the tools out, unless the prompt is given.
+            raw = without(unsplit, "parallel_tool_calls") | {"tool_choice": "none", "input_ids": known.prompt.tokens}
+            attempts.insert(0, Attempt(raw | grammar, raw=True))
+        return attempts
+
+
+SERVER = Sglang()

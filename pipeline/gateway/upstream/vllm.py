@@ -1,0 +1,52 @@
+"""vLLM. No request switches its parsers off, so what they make of the output is passed on."""
+
+from pipeline.gateway.upstream.generic import Attempt, Fetch, Groundwork, Prompt, Server, forced_by_server, without
+from pipeline.serving.request import Request
+from pipeline.serving.serial import Json
+
+_SPELT = str.maketrans("ĊĠ▁", "\n  ")  # how vocabularies write a newline and a space
+_RENDERED = ("model", "messages", "tools", "chat_template", "add_generation_prompt", "continue_final_message")
+
+
+class Vllm(Server):
+    name = owner = "vllm"
+    takes_grammar = True
+    counts = "usage"
+
+    def body(self, request: Request) -> Json:
+        body = super().body(request) | {"skip_special_tokens": False, "spaces_between_special_tokens": False}
+        if request.prefilled:
+            body |= {"continue_final_message": True, "add_generation_prompt": False}
+        if request.thinking_budget is not None:
+            body["thinking_token_budget"] = request.thinking_budget
+        return body
+
+    async def render(self, fetch: Fetch, body: Json) -> Prompt:
+        settings = body.get("chat_template_kwargs") or {}
+        if (effort := body.get("reasoning_effort")) is not None:  # which only the chat route gives to the template
+            settings = {"enable_thinking": effort != "none", **settings, "reasoning_effort": effort}
+        request = {name: body[name] for name in _RENDERED if name in body}
+        reply = await fetch("/tokenize", request | {"chat_template_kwargs": settings, "return_token_strs": True})
+        if strings := reply.get("token_strs"):
+            # A token that was added to the vocabulary is not spelt, and DeepSeek's have "▁" in them.
+            text = "".join([each if each[:1] + each[-1:] == "<>" else each.translate(_SPELT) for each in strings])
+            return Prompt(text.replace("<0x0A>", "\n"), reply["tokens"])
+        shown = await fetch("/detokenize", {"model": body.get("model"), "tokens": reply["tokens"]})
+        return Prompt(shown["prompt"], reply["tokens"])
+
+    def attempts(self, request: Request, known: Groundwork) -> list[Attempt]:
+        body = known.body | {"tool_choice": "auto"} if request.offered else known.body
+        attempts = forced_by_server(request, body) if request.forced else [Attempt(body)]
+        if known.grammar:
+            bound = without(body, "parallel_tool_calls") | {"structured_outputs": {"grammar": known.grammar}}
+            attempts.insert(0, Attempt(bound))
+        return attempts
+
+    def amended(self, body: Json, refusal: str) -> Json | None:
+        """With no tool parser, only null is allowed. With one, null would make it throw the calls away."""
+        if body.get("tool_choice") == "auto" and "--tool-call-parser" in refusal:
+            return body | {"tool_choice": None}
+        return None
+
+
+SERVER = Vllm()
