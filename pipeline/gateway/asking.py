@@ -87,19 +87,17 @@ class Asker:
         shown = Options(
             prompt=prompt.text if prompt else None, dialect=self._dialect, start=None if prompt else "unknown"
         )
-        start = shown.start if self._settings.start == "auto" else self._settings.start
-        splits = None
-        if request.messages[-1]["role"] == "assistant" and self._settings.start == "auto":
-            # Some templates put a prefilled answer after their own think opener, and the model may never close that.
-            if start == "reasoning" and prefills_answer(request):
-                start = "unknown"
-        elif start == "reasoning" and server.may_bind_late and prompt:
-            splits = (await self._probes.habit(body, shown.dialect, True, headers)).splits
-        elif start == "reasoning" and server.may_bind_late:
-            splits = False  # a server that shows nothing is taken at the operator's word
-        elif start == "unknown" and self._settings.start == "auto":
+        start, splits = shown.start, None
+        if self._settings.start != "auto":
+            start = self._settings.start
+        elif start == "reasoning" and prefills_answer(request):
+            start = "unknown"  # the template has put the answer after its own opener, which the model may never close
+        elif start == "unknown" and request.messages[-1]["role"] != "assistant":
             habit = await self._probes.habit(body, shown.dialect, False, headers)
             start, splits = habit.start, habit.splits
+        if start == "reasoning" and splits is None and server.may_bind_late:
+            # A server that shows nothing is taken at the operator's word.
+            splits = (await self._probes.habit(body, shown.dialect, True, headers)).splits if prompt else False
         return Survey(server, body, prompt, None if shown.dialect is AUTO else shown.dialect, start, splits)
 
     async def count(self, request: Request, headers: Headers) -> tuple[int, bool]:
