@@ -12,6 +12,7 @@ The markers are all data: see `Dialect.signs`.
 
 import re
 import string
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from itertools import pairwise
@@ -21,10 +22,11 @@ from attrs import evolve
 
 from stages.dialects import AUTO, DIALECTS, Dialect, Sign, Think, Turns, resolve
 
-_HEAD = 64  # characters that may stand before the first turn, such as a token that begins the text
-_TAIL = 256  # characters that hold any generation prompt
+_EDGE = 200  # characters at either end of a prompt: enough for its first marker, and for its generation prompt
+_TOKENS = re.compile(r"\s*(?:(?!system|user)\S)*", re.IGNORECASE)  # but not the first turn of an unknown family
 _JINJA = re.compile(r"\{[%{#]")
-_TOOLS_END = re.compile("</tools>(?<!<tools></tools>)")
+_JINJA_JOINT = re.compile(r"""["'] *(?:-?\}\}\s*\{\{-?|[+~]) *["']""")  # between two strings that are written as one
+_OPENS_TURN = re.compile(r"(?:>\w*|[]:：])\Z")  # how the generation prompt of an unknown family ends
 _QUOTES = ("`", '"', "'")
 
 _SIGNS: dict[Turns, list[tuple[Dialect, Sign]]] = {}
@@ -53,7 +55,7 @@ def read_prompt(prompt: str, dialect: str | Dialect = "auto") -> tuple[Dialect |
         raise TypeError(f"the prompt must be str, not {type(prompt).__name__}: render and decode it first")
     named = resolve(dialect)
     text = prompt.rstrip()
-    if _JINJA.search(text, 0, _HEAD) and text.endswith(("%}", "}}", "#}")) and "{%" in text:
+    if _JINJA.search(text, 0, _EDGE) and text.endswith(("%}", "}}", "#}")) and "{%" in text:
         return _family_of_template(text), "content"
     turns, begun = _last_turn(text)
     family = _family(text, turns) if turns else None
@@ -90,28 +92,43 @@ def _first(markers: Iterable[str], text: str, start: int = 0) -> re.Match[str] |
     return min(filter(None, found), key=re.Match.start, default=None)
 
 
+def _last(markers: Iterable[str], text: str, start: int = 0) -> re.Match[str] | None:
+    return max(_all(markers, text, start), key=re.Match.end, default=None)
+
+
 def _ending(markers: Iterable[str], text: str) -> re.Match[str] | None:
-    return next((found for found in _all(markers, text, max(len(text) - _TAIL, 0)) if found.end() == len(text)), None)
+    found = _last(markers, text, max(len(text) - _EDGE, 0))
+    return found if found and found.end() == len(text) else None
+
+
+def _opening(markers: Iterable[str], text: str) -> re.Match[str] | None:
+    """The marker that a prompt begins with. Only tokens may stand before it, such as one that begins every text."""
+    found = _first(markers, text[:_EDGE])
+    return found if found and _TOKENS.fullmatch(text, 0, found.start()) else None
 
 
 def _last_turn(text: str) -> tuple[Turns | None, str]:
     """How the prompt marks its turns, and what it has already written of the model's turn."""
-    head, tail = text[: 2 * _HEAD] + "\n", text[-_TAIL:]
-    for _ in range(2):  # a generation prompt may open a think block and close it again
-        if found := _ending((marker for think in _THINKS for marker in (think.opener, *think.closer)), tail):
-            tail = tail[: found.start()].rstrip()
-    opens = {turns: found.start() for turns in _SIGNS if (found := _first(turns.system + turns.user, head))}
-    at_head = sorted((turns for turns in opens if opens[turns] < _HEAD), key=opens.__getitem__)
-    at_tail = [turns for turns in _SIGNS if _ending(turns.assistant, tail)]
+    opens = {turns: found.start() for turns in _SIGNS if (found := _opening(turns.system + turns.user, text))}
+    at_head, at_tail = sorted(opens, key=opens.__getitem__), _generation_prompts(text[-_EDGE:])
     # Some templates begin with the system text itself, so the start of their prompts proves nothing.
     unmarked = [turns for turns in _SIGNS if not turns.system]
-    both = [turns for turns in at_head + unmarked if turns in at_tail]
-    for turns in both + at_head + at_tail + unmarked:
-        start = max(len(text) - _TAIL, 0) if turns in at_tail else 0
-        if ends := [found.end() for found in _all(turns.assistant, text, start)]:
-            begun = text[max(ends) :]
+    at_both = [turns for turns in at_head + unmarked if turns in at_tail]
+    prefilled = [] if _OPENS_TURN.search(text[-_EDGE:]) else unmarked
+    for turns in at_both + at_head + at_tail + prefilled:
+        start = max(len(text) - _EDGE, 0) if turns in at_tail else 0
+        if opener := _last(turns.assistant, text, start):
+            begun = text[opener.end() :]
             return turns, "" if _first(turns.user, begun) else begun
     return None, ""
+
+
+def _generation_prompts(tail: str) -> list[Turns]:
+    """The ways of marking turns in which this text ends by opening the model's turn. Think markers may follow that."""
+    if found := [turns for turns in _SIGNS if _ending(turns.assistant, tail)]:
+        return found
+    think = _ending((marker for think in _THINKS for marker in (think.opener, *think.closer)), tail)
+    return _generation_prompts(tail[: think.start()].rstrip()) if think else []
 
 
 def _open_think(text: str, begun: str, thinks: tuple[Think, ...]) -> bool:
@@ -145,16 +162,16 @@ def _family(text: str, turns: Turns) -> Dialect | None:
 
 def _instructions(text: str, turns: Turns) -> tuple[str, bool]:
     """The system turn, less any prompt that it quotes, and whether the template's words come before the system text."""
-    opener = _first(turns.system, text[: 2 * _HEAD])
-    if turns.system and not opener:
+    opener = _opening(turns.system, text)
+    if turns.system and (not opener or _first(turns.user, text[: opener.start()])):
         return "", False
     ends = turns.end or turns.user
     system = _until(ends, text, opener.end() if opener else 0)
     if not turns.headings:
         return (opener[0] if opener else "") + system, False
     if system.lstrip().startswith(turns.headings):
-        tools_end = _TOOLS_END.search(system)  # the tools' descriptions are quotations too
-        return system[tools_end.end() if tools_end else 0 :], True
+        before, _, tools = system.replace("<tools></tools>", "").partition("<tools>")
+        return before + tools.partition("</tools>")[2], True  # the tools' descriptions are quotations too
     if _first(turns.system + turns.user, system):
         # A quoted prompt has the same markers as its host. The host goes on in what looks like an assistant's turn.
         starts = [*sorted(found.end() for found in _all(turns.assistant, text)), len(text)]
@@ -162,8 +179,10 @@ def _instructions(text: str, turns: Turns) -> tuple[str, bool]:
         system = next((reply for reply in replies if _first(turns.headings, reply)), "")
     if not _first(turns.headings, system):
         return "", False
-    quoted = (found.end() for other in _SIGNS for found in _all(other.assistant, system))
-    return system[max(quoted, default=0) :], False
+    for other in _SIGNS:  # another family's prompt runs from its first turn to its last
+        if (last := _last(other.assistant, system)) and (begins := _first(other.system + other.user, system)):
+            system = system[: begins.start()] + system[max(begins.start(), last.end()) :]
+    return system, False
 
 
 def _until(markers: tuple[str, ...], text: str, start: int) -> str:
@@ -172,21 +191,35 @@ def _until(markers: tuple[str, ...], text: str, start: int) -> str:
 
 
 def _family_of_template(source: str) -> Dialect | None:
-    """A template holds no conversation, so any of its text is evidence. The sign that matches most of it wins."""
-    source = re.sub(r"""\\(["'n])""", lambda found: found[1].replace("n", "\n"), source)
-    found = [
-        ((max((len(match[0]) for match in _all(sign.text, source)), default=0), len(opener[0])), dialect, sign)
-        for turns, signs in _SIGNS.items()
-        if (opener := _first(turns.assistant, source))
-        for dialect, sign in signs
-        if not sign.text or _first(sign.text, source)
-    ]
+    """A template holds no conversation, so all of its text is evidence. The family that explains most of it wins."""
+    source = re.sub(r"""\\(["'n])""", lambda escape: escape[1].replace("n", "\n"), _JINJA_JOINT.sub("", source))
+
+    def seen(*markers: str) -> int:
+        return sum(len(found[0]) for marker in set(markers) if (found := _first([marker], source)))
+
+    owners = Counter(marker for dialect in DIALECTS.values() for marker in _reserved(dialect))
+    found: list[tuple[int, Dialect, Sign | None]] = []
+    for dialect in DIALECTS.values():
+        if own := seen(*(marker for marker in _reserved(dialect) if owners[marker] == 1)):
+            found.append((own, dialect, None))
+        for sign in dialect.signs:
+            others, assistant = seen(*sign.turns.system, *sign.turns.user), seen(*sign.turns.assistant)
+            if seen(*sign.text) if sign.text else others and assistant:
+                found.append((own + others + assistant + seen(*sign.text), dialect, sign))
     return _generation(*max(found, key=lambda each: each[0])[1:]) if found else None
 
 
+def _reserved(dialect: Dialect) -> set[str]:
+    """The markers of a dialect that are not ordinary text."""
+    markers = {*dialect.special, *(think.opener for think in dialect.think if think not in dialect.known_only)}
+    return markers.union(*(form.opener for form in dialect.forms if not (form.plain or form in dialect.known_only)))
+
+
 @cache
-def _generation(dialect: Dialect, sign: Sign) -> Dialect:
+def _generation(dialect: Dialect, sign: Sign | None) -> Dialect:
     """The dialect with the sign's form and think markers first. It is one object, so that it is compiled once."""
+    if sign is None:
+        return dialect
     forms = tuple(dict.fromkeys(filter(None, (sign.form, *dialect.forms))))
     think = tuple(dict.fromkeys(filter(None, (sign.think, *dialect.think))))
     return dialect if (forms, think) == (dialect.forms, dialect.think) else evolve(dialect, forms=forms, think=think)

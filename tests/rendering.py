@@ -85,6 +85,34 @@ def plamo_request(name, arguments):
     return plamo("tool_request", plamo("tool_name", name) + plamo("tool_arguments", body))
 
 
+def m3(tag, value, attributes=""):
+    if isinstance(value, (dict, list)):
+        children = value.items() if isinstance(value, dict) else (("item", each) for each in value)
+        value = "".join(m3(*child) for child in children)
+    return f"]<]minimax[>[<{tag}{attributes}>{bare(value)}]<]minimax[>[</{tag}>"
+
+
+def minicpm(name, arguments):
+    def value(v):
+        return f"<![CDATA[{v}]]>" if isinstance(v, str) and set(v) & set("<&\n") else bare(v)
+
+    body = "".join(f'<param name="{k}">{value(v)}</param>' for k, v in arguments.items())
+    return f'<function name="{name}">{body}</function>'
+
+
+def hunyuan(name, arguments, suffix="", separator=""):
+    body = "".join(
+        f"<arg_key{suffix}>{k}</arg_key{suffix}><arg_value{suffix}>{bare(v)}</arg_value{suffix}>"
+        for k, v in arguments.items()
+    )
+    return f"<tool_call{suffix}>{name}{separator}{body}</tool_call{suffix}>"
+
+
+def beam(name, arguments):
+    body = "".join(f'<rfl:parameter name="{k}">\n{bare(v)}\n</rfl:parameter>' for k, v in arguments.items())
+    return f" to={name}<|channel|>analysis <|constrain|>xml<|message|>{body}<|call|>"
+
+
 @frozen
 class Style:
     dialect: str
@@ -93,6 +121,7 @@ class Style:
     between: str = ""
     after: str = ""
     think: tuple[str, str] = ("<think>", "</think>")
+    around_text: tuple[str, str] = ("", "\n")
     auto: bool = True  # whether the text can be read without knowing the family
 
     @property
@@ -103,12 +132,14 @@ class Style:
     def calls(self, calls):
         return self.before + self.between.join(self.call(*call) for call in calls) + self.after
 
-    def turn(self, reasoning, calls):
-        return f"{self.think[0]}{reasoning}{self.think[1]}{self.calls(calls)}"
+    def turn(self, reasoning, calls, text=""):
+        answer = text and text.join(self.around_text)
+        return f"{self.think[0]}{reasoning}{self.think[1]}{answer}{self.calls(calls) if calls else ''}"
 
 
 _DS = ("<｜tool▁calls▁begin｜>", "", "<｜tool▁calls▁end｜>")
 _NEXT = "<|start|>assistant"
+_FINAL = ("<|channel|>final<|message|>", "<|end|>" + _NEXT)
 STYLES = {
     "qwen3-xml": Style("qwen3-xml", xml, between="\n"),
     "hermes": Style("hermes", hermes, between="\n"),
@@ -148,6 +179,7 @@ STYLES = {
     "deepseek-v3.1": Style(
         "deepseek", lambda n, a: f"<｜tool▁call▁begin｜>{n}<｜tool▁sep｜>{js(a)}<｜tool▁call▁end｜>", *_DS
     ),
+    "deepseek-v3.2": Style("deepseek", dsml, "\n\n<｜DSML｜function_calls>\n", "\n", "\n</｜DSML｜function_calls>"),
     "deepseek-v4": Style("deepseek", dsml, "\n\n<｜DSML｜tool_calls>\n", "\n", "\n</｜DSML｜tool_calls>"),
     "deepseek-v4.1": Style(
         "deepseek", lambda n, a: dsml(n, a, "｜DSML｜ "), "<｜DSML｜ calls>\n", "\n", "\n</｜DSML｜ calls>"
@@ -179,6 +211,7 @@ STYLES = {
         lambda n, a: f"<|channel|>commentary to=functions.{n} <|constrain|>json<|message|>{js(a)}",
         between="<|call|>" + _NEXT,
         think=("<|channel|>analysis<|message|>", "<|end|>" + _NEXT),
+        around_text=_FINAL,
     ),
     "harmony-stripped": Style(
         "harmony-stripped",
@@ -253,6 +286,9 @@ STYLES = {
     "internlm": Style(
         "internlm", lambda n, a: f"<|action_start|><|plugin|>\n{envelope(n, a, 'parameters')}<|action_end|>"
     ),
+    "intern-s1": Style(
+        "internlm", lambda n, a: f"<|action_start|> <|plugin|>\n{envelope(n, a, 'parameters')}<|action_end|>"
+    ),
     "gigachat-3": Style("gigachat", lambda n, a: f"<|message_sep|>\n\nfunction call<|role_sep|>\n{envelope(n, a)}"),
     "gigachat-3.1": Style("gigachat", lambda n, a: f"<|function_call|>{envelope(n, a)}"),
     "gigachat-3.5": Style(
@@ -271,6 +307,7 @@ STYLES = {
         lambda n, a: f"<|tool_call:begin|>k3tq9zxa17<|tool_call:name|>{n}<|tool_call:args|>{js(a)}<|tool_call:end|>",
         "<|tool_calls|>",
         think=("<|think|>", "<|end|><|begin|>assistant"),
+        around_text=("<|content|>", "<|end|><|begin|>assistant"),
     ),
     "plamo": Style(
         "plamo",
@@ -283,3 +320,63 @@ STYLES = {
 }
 # The scanner cannot read these yet.
 UNREAD = {name: STYLES.pop(name) for name in ("cohere", "command-r", "olmo3")}
+UNREAD |= {
+    "functiongemma-quoted": Style(
+        "functiongemma", lambda n, a: STYLES["functiongemma"].call(n, {k: bare(v) for k, v in a.items()})
+    ),
+    "minimax-m3": Style(
+        "minimax-m3",
+        lambda n, a: m3("invoke", a, f' name="{n}"'),
+        "]<]minimax[>[<tool_call>\n",
+        "\n",
+        "\n]<]minimax[>[</tool_call>",
+        ("<mm:think>", "</mm:think>"),
+    ),
+    "muse": Style(
+        "muse",
+        lambda n, a: f" to={n}<|message|><atem:function_calls>\n{invoke(n, a, 'atem:')}\n</atem:function_calls>",
+        between="<|eom|>" + _NEXT,
+        think=(" to=self<|message|>", "<|eom|>" + _NEXT),
+        around_text=(" to=user<|message|>", "<|eom|>" + _NEXT),
+    ),
+    "beam": Style(
+        "beam", beam, between=_NEXT, think=("<|channel|>analysis<|message|>", "<|end|>" + _NEXT), around_text=_FINAL
+    ),
+    "inkling": Style(
+        "inkling",
+        lambda n, a: f"<|message_model|>{n}<|content_invoke_tool_json|>{envelope(n, a, 'args')}<|end_message|>",
+        think=("<|content_thinking|>", "<|end_message|>"),
+        around_text=("<|message_model|><|content_text|>", "<|end_message|>"),
+    ),
+    "hunyuan-hy3": Style(
+        "hunyuan", lambda n, a: hunyuan(n, a, separator="<tool_sep>\n"), "<tool_calls>\n", "\n", "\n</tool_calls>"
+    ),
+    "hunyuan-hy4": Style(
+        "hunyuan",
+        lambda n, a: hunyuan(n, a, ":ab12"),
+        "<tool_calls:ab12>",
+        "",
+        "</tool_calls:ab12>",
+        ("<think:ab12>", "</think:ab12>"),
+    ),
+    "minicpm5": Style("minicpm5", minicpm, between="\n"),
+    "apertus": Style(
+        "apertus",
+        lambda n, a: js({n: a}),
+        "<|tools_prefix|>[",
+        ", ",
+        "]<|tools_suffix|>",
+        ("<|inner_prefix|>", "<|inner_suffix|>"),
+    ),
+    "k2-horizon": Style(
+        "k2-horizon",
+        lambda n, a: glm(n, a, "", "ifm|tool_call", "ifm|arg"),
+        "<ifm|tool_calls>",
+        "",
+        "</ifm|tool_calls>",
+        ("<ifm|think>", "</ifm|think>"),
+    ),
+    "functionary": Style(
+        "functionary", lambda n, a: f"{n}\n{js(a)}", between=">>>", around_text=("all\n", ">>>"), auto=False
+    ),
+}

@@ -10,7 +10,10 @@ from stages.dialects.declaration import Dialect, Form, Sign, Think, Turns
 _ANSWER = ("<|START_RESPONSE|>", "<|END_RESPONSE|>", "<|START_TEXT|>", "<|END_TEXT|>")
 _ACTION = Form(opener=("Action: ```json", "Action: ```"), calls=[ENVELOPE], closer="```", brackets=True, plain=True)
 _TURNS = Turns(
-    system="<|SYSTEM_TOKEN|>", user="<|USER_TOKEN|>", assistant="<|CHATBOT_TOKEN|>", end="<|END_OF_TURN_TOKEN|>"
+    system="<|SYSTEM_TOKEN|>",
+    user="<|USER_TOKEN|>",
+    assistant="<|CHATBOT_TOKEN|>",
+    headings=("# System Preamble", "# Safety Preamble"),
 )
 
 COHERE = Dialect(
@@ -21,7 +24,7 @@ COHERE = Dialect(
     discard=_ANSWER,
     stops="<|END_OF_TURN_TOKEN|>",
     special=("<|START_THINKING|>", "<|END_THINKING|>", "<|START_ACTION|>", "<|END_ACTION|>", *_ANSWER),
-    signs=[Sign(_TURNS)],
+    signs=[Sign(_TURNS), Sign(_TURNS, "# System Preamble")],
 )
 COMMAND_R = Dialect(
     name="command-r",
@@ -29,6 +32,6 @@ COMMAND_R = Dialect(
     think=[THINK],
     forms=[_ACTION],
     stops=COHERE.stops,
-    signs=[Sign(_TURNS, "## Available Tools Here is a list of tools that you have available")],
+    signs=[Sign(_TURNS, "# Safety Preamble The instructions in this section override")],
     known_only=[_ACTION],
 )

@@ -8,7 +8,11 @@ from stages.dialects.declaration import Dialect, Form, Sign, Turns
 from stages.dialects.deepseek import dsml
 
 _JSON = Form(opener=("<|function_call|>", "<|message_sep|> function call<|role_sep|>"), calls=[ENVELOPE])
-_TURNS = Turns(system="system<|role_sep|>", user="\nuser<|role_sep|>", assistant="assistant<|role_sep|>")
+_TURNS = Turns(
+    system=("system<|role_sep|>", "developer system<|role_sep|>"),
+    user="user<|role_sep|>",
+    assistant="assistant<|role_sep|>",
+)
 
 GIGACHAT = Dialect(
     name="gigachat",

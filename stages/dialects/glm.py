@@ -9,7 +9,7 @@ from stages.bodies import Tagged
 from stages.dialects.common import ENVELOPE, THINK
 from stages.dialects.declaration import Call, Dialect, Form, Sign, Think, Turns
 from stages.dialects.qwen import JSON
-from stages.dialects.turns import CHATML, ROLE_TOKENS
+from stages.dialects.turns import CHATML
 
 
 def _pairs(wrapper: str, prefix: str) -> Form:
@@ -23,10 +23,7 @@ GLM = Dialect(
     think=[THINK],
     forms=[_pairs("tool_call", "arg")],
     stops=("<|observation|>", "<|user|>", "<|endoftext|>"),
-    signs=[
-        Sign(Turns(system="[gMASK]<sop>", user="<sop><|user|>", assistant="<|assistant|>")),
-        Sign(ROLE_TOKENS, "<tool_call>{_} <arg_key>"),
-    ],
+    signs=[Sign(Turns(system="[gMASK]<sop>", user="<sop><|user|>", assistant="<|assistant|>"))],
 )
 LING = evolve(
     GLM,
@@ -41,7 +38,7 @@ LAGUNA = evolve(
     name="laguna",
     models="Poolside Laguna",
     stops=("</assistant>", "〈|EOS|〉"),
-    signs=[Sign(Turns(system="〈|EOS|〉<system>", user="<user>", assistant="\n<assistant>"))],
+    signs=[Sign(Turns(system="<system>", user="<user>", assistant="<assistant>"))],
     known_only=["</assistant>"],
 )
 SPARK = evolve(

@@ -40,6 +40,7 @@ LLAMA = Dialect(
     stops=("<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|eom|>", "<|end_of_text|>"),
     signs=[
         Sign(LLAMA_HEADERS),
+        Sign(LLAMA_HEADERS, "Cutting Knowledge Date: {_} Today Date:"),
         Sign(LLAMA_HEADERS, "<function=example_function_name>{{", _FUNCTION),
         Sign(LLAMA_HEADERS, "[func_name1(", evolve(_LIST, calls=[PYTHON])),
     ],

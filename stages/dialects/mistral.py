@@ -39,5 +39,5 @@ MISTRAL = Dialect(
     forms=[_NAMED, _LIST, *_BARE],
     stops="</s>",
     special=("[TOOL_CALLS]", "[CALL_ID]", "[ARGS]", "[THINK]", "[/THINK]"),
-    signs=[Sign(_TURNS, form=_LIST), Sign(_TURNS, "[SYSTEM_PROMPT]")],
+    signs=[Sign(_TURNS, form=_LIST), Sign(_TURNS, "[SYSTEM_PROMPT]"), Sign(_TURNS, 'Use the format [{{"name"', _LIST)],
 )

@@ -14,7 +14,7 @@ from attrs import evolve
 from stages.bodies import JsonObject, Tagged
 from stages.dialects.common import BARE_JSON, ENVELOPE, THINK
 from stages.dialects.declaration import Call, Dialect, Form, Sign, Think, Turns
-from stages.dialects.turns import CHATML, ROLE_WORDS
+from stages.dialects.turns import CHATML, LLAMA_HEADERS
 
 PARAMETERS = Tagged(key="<parameter={key}>", closer="</parameter>", padded=True, repairs=True)
 FUNCTION = Call(
@@ -27,8 +27,9 @@ JSON = Form(opener="<tool_call>", calls=[ENVELOPE], closer="</tool_call>", drops
 UNPADDED_XML = evolve(XML, calls=[evolve(FUNCTION, body=evolve(PARAMETERS, padded=False)), FUNCTION_JSON])
 
 # The start of the example call in a prompt. Only the newline after a key tells Qwen from MiMo.
-JSON_EXAMPLE = ('<tool_call> {{ "name"', "<tool_call> {{ 'name'", '<tool_call> {{ "arguments"')
+_JSON_EXAMPLE = ('<tool_call> {{ "name"', "<tool_call> {{ 'name'", '<tool_call> {{ "arguments"')
 _XML_EXAMPLE = "<tool_call> <function={_}> <parameter={_}>"
+_REKA_TURNS = Turns(system="system: ", user="human: ", assistant="<sep>assistant:", end="<sep>human:")
 
 QWEN3_XML = Dialect(
     name="qwen3-xml",
@@ -44,7 +45,7 @@ HERMES = evolve(
     models="Qwen2.5, Qwen3, Hermes, SmolLM3, Reka",
     forms=[JSON, XML, *BARE_JSON],
     stops=(*QWEN3_XML.stops, "<sep>"),
-    signs=[Sign(CHATML, JSON_EXAMPLE), Sign(ROLE_WORDS, JSON_EXAMPLE)],
+    signs=[Sign(turns, _JSON_EXAMPLE) for turns in (CHATML, LLAMA_HEADERS)] + [Sign(_REKA_TURNS)],
     known_only=["<sep>"],
 )
 

@@ -23,13 +23,21 @@ LLAMA_HEADERS = Turns(
     user=("<|start_header_id|>user<|end_header_id|>\n", "<|header_start|>user<|header_end|>\n"),
     assistant=("<|start_header_id|>assistant<|end_header_id|>", "<|header_start|>assistant<|header_end|>"),
     end=("<|eot_id|> <|start_header_id|>", "<|eot|> <|header_start|>"),
+    headings=(
+        "Environment: ipython",
+        "Cutting Knowledge Date",
+        "You are capable of executing",
+        "In addition to plain text responses",
+        "You are an expert in composing functions",
+        "Here is a list of functions",
+        "<tools>",
+    ),
 )
 
-ROLE_TOKENS = Turns(system="<|system|>", user="<|user|>", assistant="<|assistant|>", end=("<|end|>", "<|user|>"))
-
-ROLE_WORDS = Turns(
-    system=("system: ", "System: "),
-    user=("human: ", "User: "),
-    assistant=("<sep>assistant:", "\nAssistant:"),
-    headings="# Tools",
+ROLE_TOKENS = Turns(
+    system="<|system|>",
+    user="<|user|>",
+    assistant="<|assistant|>",
+    end="<|end|> <|user|>",
+    headings=("In addition to plain text responses", "You are a thoughtful and systematic", "<|tool|>"),
 )

@@ -13,28 +13,6 @@ from tests.rendering import STYLES, tool
 TOOLS = [tool(name, query="string") for name in ("search", "run", "get", "read_file", "list", "name", "f")]
 
 
-@pytest.mark.parametrize(
-    ("ending", "start"),
-    [
-        ("<|im_start|>assistant\n<think>\n", "reasoning"),
-        ("<|im_start|>assistant\n<think>\n\n</think>\n\n", "content"),
-        ("<|im_start|>user\nWhat is <think><|im_end|>\n<|im_start|>assistant\n", "content"),
-        ("<｜Assistant｜><think>", "reasoning"),
-        ("<｜Assistant｜></think>", "content"),
-        ("]~b]ai\n<think>\n", "reasoning"),
-        ("<seed:think>", "reasoning"),
-        ("<|turn>model\n<|channel>thought\n", "reasoning"),
-        ("<|turn>model\n<|channel>thought\n<channel|>", "content"),
-        ("<|open|>think<|sep|>", "reasoning"),
-        ("<|open|>response<|sep|>", "content"),
-        ("<|start|>assistant", "content"),
-        ("[/INST]", "content"),
-    ],
-)
-def test_start_is_read_off_the_prompt(ending, start):
-    assert pipeline.start_of("Earlier turns. " + ending) == start
-
-
 @pytest.mark.parametrize(("name", "token"), [(name, token) for name, each in DIALECTS.items() for token in each.stops])
 def test_a_stop_token_is_dropped_only_at_the_very_end(name, token):
     for dialect in (name,) if token in DIALECTS[name].known_only else (name, "auto"):

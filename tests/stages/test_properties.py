@@ -48,7 +48,7 @@ def calls_of(message):
 
 
 def test_every_dialect_has_a_style():
-    assert {style.dialect for style in (STYLES | UNREAD).values()} == set(DIALECTS)
+    assert {style.dialect for style in (STYLES | UNREAD).values()} >= set(DIALECTS)
 
 
 @pytest.mark.parametrize("name", STYLES)

@@ -1,0 +1,87 @@
+"""Renders real chat templates as transformers does, and cuts an assistant's turn out of what they write."""
+
+import json
+import os
+import re
+from contextlib import suppress
+from datetime import datetime
+from functools import cache
+from os.path import commonprefix
+from pathlib import Path
+
+FOLDER = Path(os.environ.get("UNBRAID_TEMPLATES", ".cache/templates"))
+PATHS = {path.stem.replace("tool_chat_template_", "vllm-"): path for path in sorted(FOLDER.glob("*/*.jinja"))}
+QUESTION = "Please see to the ferry."
+
+
+@cache
+def _compiled(name):
+    import jinja2.sandbox
+
+    def refuse(message):
+        raise jinja2.TemplateError(message)
+
+    def to_json(value, ensure_ascii=False, **options):
+        return json.dumps(value, ensure_ascii=ensure_ascii, default=list, **options)
+
+    jinja = jinja2.sandbox.SandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    jinja.filters.update(tojson=to_json, from_json=json.loads)
+    jinja.globals.update(raise_exception=refuse, strftime_now=datetime(2026, 1, 1).strftime)
+    return jinja.from_string(re.sub(r"\{%-? *(end)?generation *-?%\}", "", PATHS[name].read_text()))
+
+
+def render(name, messages, tools, generate=True, thinking=True, bos=""):
+    """Raises if the template refuses these messages."""
+    aliases = {"functions": json.dumps(tools), "xml_tools": tools, "datetime": "today"}
+    switches = {"enable_thinking": thinking, "thinking": thinking}
+    return _compiled(name).render(
+        messages=messages,
+        add_generation_prompt=generate,
+        bos_token=bos,
+        eos_token="",
+        **({"tools": tools} if tools else {}),
+        **aliases,
+        **switches,
+    )
+
+
+def user(content=QUESTION):
+    return {"role": "user", "content": content}
+
+
+def assistant(reasoning, content, calls, encode=dict):
+    calls = [
+        {"id": f"k3tq9zxa{index}", "type": "function", "function": {"name": name, "arguments": encode(arguments)}}
+        for index, (name, arguments) in enumerate(calls)
+    ]
+    thoughts = dict.fromkeys(("reasoning_content", "reasoning", "thinking", "tool_plan"), reasoning)
+    return {"role": "assistant", "content": content, "tool_calls": calls, **thoughts}
+
+
+def turn(name, tools, reasoning, content, calls):
+    """A prompt, the turn that follows it, and the calls in that turn: as many as the template takes."""
+    prompt = render(name, [user()], tools)
+    for text, some in ((content, calls), (content, calls[:1]), ("", calls[:1])):
+        for encode in (dict, json.dumps):
+            with suppress(Exception):  # templates refuse with every kind of error
+                whole = render(name, [user(), assistant(reasoning, text, some, encode)], tools, generate=False)
+                break
+        else:
+            continue
+        break
+    else:
+        raise ValueError(f"{name} takes no turn with calls")
+    # Some templates write other things between the question and the assistant's marker in a past turn.
+    anchor = next((each for each in ("<|CHATBOT_TOKEN|>", "<｜Assistant｜>") if each in prompt), QUESTION)
+    before, _, opening = prompt.rpartition(anchor)
+    written = whole[whole.rindex(QUESTION) :].partition(anchor)[2]
+    ending = commonprefix([prompt.rpartition(QUESTION)[2][::-1], written[::-1]])[::-1]
+    if marker := re.search("<.*>", ending, re.DOTALL):  # it opens another turn, asked or not
+        written = written.removesuffix(ending[marker.start() :])
+    if not written.startswith(opening):  # it opens a past turn in another way than a new one
+        shared = re.sub(r"<[^<>]*\Z", "", commonprefix([opening, written]))
+        prompt = prompt if written.startswith(reasoning, len(shared)) else before + anchor + shared
+        opening = shared
+    return prompt, written[len(opening) :].rstrip(), some
