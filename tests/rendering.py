@@ -5,6 +5,16 @@ from collections.abc import Callable
 
 from attrs import frozen
 
+TYPES = {
+    str: "string",
+    bool: "boolean",
+    int: "number",
+    float: "number",
+    list: "array",
+    dict: "object",
+    type(None): "null",
+}
+
 
 def tool(name, required=(), **properties):
     properties = {key: {"type": kind} if isinstance(kind, (str, list)) else kind for key, kind in properties.items()}
@@ -54,8 +64,7 @@ def dsml(name, arguments, tag="｜DSML｜"):
 
 def k3(name, arguments):
     body = "".join(
-        f'<|open|>argument key="{k}" type="{"string" if isinstance(v, str) else "object"}"<|sep|>{bare(v)}'
-        "<|close|>argument<|sep|>"
+        f'<|open|>argument key="{k}" type="{TYPES[type(v)]}"<|sep|>{bare(v)}<|close|>argument<|sep|>'
         for k, v in arguments.items()
     )
     return f'<|open|>call tool="{name}" index="1"<|sep|>{body}<|close|>call<|sep|>'

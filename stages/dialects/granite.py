@@ -4,6 +4,8 @@
 <function_call> {"name": "ping", "arguments": {"host": "db1"}}
 """
 
+from attrs import evolve
+
 from stages.dialects.common import BARE_JSON, ENVELOPE, THINK
 from stages.dialects.declaration import Dialect, Form, Sign, Think, Turns
 from stages.dialects.qwen import JSON, XML
@@ -11,8 +13,9 @@ from stages.dialects.qwen import JSON, XML
 _THOUGHTS = Think("Here is my thought process:", "Here is my response:")
 _RESPONSE = ("<response>", "</response>")
 _LIST = Form(opener=("<|tool_call|>", "<tool_call>"), calls=[ENVELOPE], closer="</tool_call>", brackets=True)
+_TOOL_TURNS = ("<|start_of_role|>available_tools<|end_of_role|>", "<|start_of_role|>tools<|end_of_role|>")
 _TURNS = Turns(
-    system="<|start_of_role|>system<|end_of_role|>",
+    system=("<|start_of_role|>system<|end_of_role|>", *_TOOL_TURNS),
     user="<|start_of_role|>user<|end_of_role|>",
     assistant="<|start_of_role|>assistant<|end_of_role|>",
 )
@@ -28,9 +31,7 @@ GRANITE = Dialect(
     signs=[
         Sign(_TURNS),
         Sign(_TURNS, "<tool_call> <function=", XML),
-        Sign(
-            _TURNS, ("<|start_of_role|>available_tools<|end_of_role|>", "<|start_of_role|>tools<|end_of_role|>"), _LIST
-        ),
+        Sign(_TURNS, _TOOL_TURNS, evolve(_LIST, closer=())),
     ],
     known_only=[_THOUGHTS, *_RESPONSE],
 )

@@ -34,7 +34,12 @@ MINIMAX_TURNS = Turns(system="]~b]system", user="]~b]user", assistant="]~b]ai")
 MINIMAX = Dialect(
     name="minimax", models="MiniMax M2", think=[THINK], forms=[INVOKES], stops="[e~[", signs=[Sign(MINIMAX_TURNS)]
 )
-INVOKE = Dialect(name="invoke", models="any model prompted for Anthropic-style XML", think=[THINK], forms=[INVOKES])
+INVOKE = Dialect(
+    name="invoke",
+    models="any model prompted for Anthropic-style XML",
+    think=[THINK],
+    forms=[evolve(INVOKES, opener="<function_calls>", closer="</function_calls>"), INVOKES],
+)
 DOTS = Dialect(
     name="dots",
     models="dots",

@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from datetime import datetime
 from functools import cache
-from os.path import commonprefix
+from itertools import takewhile
 from pathlib import Path
 
 FOLDER = Path(os.environ.get("UNBRAID_TEMPLATES", ".cache/templates"))
@@ -60,6 +60,10 @@ def assistant(reasoning, content, calls, encode=dict):
     return {"role": "assistant", "content": content, "tool_calls": calls, **thoughts}
 
 
+def _shared_start(one, other):
+    return "".join(a for a, _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False)))
+
+
 def turn(name, tools, reasoning, content, calls):
     """A prompt, the turn that follows it, and the calls in that turn: as many as the template takes."""
     prompt = render(name, [user()], tools)
@@ -77,11 +81,11 @@ def turn(name, tools, reasoning, content, calls):
     anchor = next((each for each in ("<|CHATBOT_TOKEN|>", "<｜Assistant｜>") if each in prompt), QUESTION)
     before, _, opening = prompt.rpartition(anchor)
     written = whole[whole.rindex(QUESTION) :].partition(anchor)[2]
-    ending = commonprefix([prompt.rpartition(QUESTION)[2][::-1], written[::-1]])[::-1]
+    ending = _shared_start(prompt.rpartition(QUESTION)[2][::-1], written[::-1])[::-1]
     if marker := re.search("<.*>", ending, re.DOTALL):  # it opens another turn, asked or not
         written = written.removesuffix(ending[marker.start() :])
     if not written.startswith(opening):  # it opens a past turn in another way than a new one
-        shared = re.sub(r"<[^<>]*\Z", "", commonprefix([opening, written]))
+        shared = re.sub(r"<[^<>]*\Z", "", _shared_start(opening, written))
         prompt = prompt if written.startswith(reasoning, len(shared)) else before + anchor + shared
         opening = shared
     return prompt, written[len(opening) :].rstrip(), some
