@@ -5,10 +5,11 @@ import json
 import anthropic
 import httpx2
 import openai
+import pydantic
 import pytest
 
 import pipeline
-from pipeline import ContentDelta, Finished, Heartbeat, Step, wire
+from pipeline import CallDelta, ContentDelta, Finished, Heartbeat, Step, ToolCall, wire
 from pipeline.testing import random_cut, run_inline
 
 TOOLS = [{"type": "function", "function": {"name": name}} for name in ("save", "now")]
@@ -16,6 +17,7 @@ SAVE = '<tool_call>\n<function=save>\n<parameter=text>\na "b"\n\u2028é\n</param
 NOW = "<tool_call>\n<function=now>\n</function>\n</tool_call>"
 TEXT = f"Hm\x85.\n</think>\n\nFirst.{SAVE}Then.{NOW}"
 CALLS = [("save", {"text": 'a "b"\n\u2028é'}), ("now", {})]
+STREAM_EVENTS = pydantic.TypeAdapter(list[openai.types.responses.ResponseStreamEvent])
 REQUEST = {"model": "m", "messages": [], "max_tokens": 9}
 
 
@@ -36,6 +38,11 @@ def read_chat(data):
 def read_message(data):
     with sdk(anthropic.Anthropic, data).messages.stream(**REQUEST) as events:
         return events.get_final_message()
+
+
+def read_response(data):
+    with sdk(openai.OpenAI, data).responses.stream(model="m", input="") as events:
+        return events.get_final_response()
 
 
 def encoded(encoder, steps, *usage):
@@ -72,6 +79,87 @@ def test_a_message_stream_and_a_message_agree(arguments, seed):
         assert (reply.stop_reason, reply.usage.input_tokens, reply.usage.output_tokens) == ("tool_use", 1, 2)
 
 
+@pytest.mark.parametrize("arguments", ["whole", "live"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_response_stream_and_a_response_agree(arguments, seed):
+    steps = steps_of(TEXT, seed, arguments=arguments)
+    whole = openai.types.responses.Response.model_validate(wire.response(steps, model="m"))
+    for reply in (whole, read_response(encoded(wire.ResponseEncoder("m"), steps))):
+        reasoning, first, save, then, now = reply.output
+        assert [item.content[0].text for item in (reasoning, first, then)] == ["Hm\x85.", "First.", "Then."]
+        assert [(item.name, json.loads(item.arguments)) for item in (save, now)] == CALLS
+        assert (reply.status, save.call_id, now.call_id) == ("completed", "call_0", "call_1")
+
+
+@pytest.mark.parametrize("arguments", ["whole", "live"])
+def test_calls_go_back_to_custom_tools_and_into_namespaces(arguments):
+    clock = {"type": "namespace", "name": "clock", "description": "", "tools": [{"type": "function", "name": "now"}]}
+    tools = [{"type": "custom", "name": "save"}, clock, {"type": "web_search"}]
+    text = TEXT.replace("=now", "=clock__now").replace("=text", "=input")
+    steps = run_inline(random_cut(text, 0), tools=tools, start="reasoning", arguments=arguments)
+    events = payloads(encoded(wire.ResponseEncoder("m", tools=tools), steps))
+    done = [event["item"] for event in events if event["type"] == "response.output_item.done"]
+    assert done == events[-1]["response"]["output"]
+    for _, _, save, _, now in (done, wire.response(steps, model="m", tools=tools)["output"]):
+        assert (save["type"], save["name"], save["input"]) == ("custom_tool_call", "save", CALLS[0][1]["text"])
+        assert (now["type"], now["namespace"], now["name"], now["arguments"]) == ("function_call", "clock", "now", "{}")
+    sent = [event["delta"] for event in events if event["type"] == "response.custom_tool_call_input.delta"]
+    assert "".join(sent) == CALLS[0][1]["text"]
+    assert [event["sequence_number"] for event in events] == list(range(len(events)))
+    STREAM_EVENTS.validate_python(events)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "text"), [('{"patch": "a"}', "a"), ('{"a": "1", "b": "2"}', '{"a": "1", "b": "2"}')]
+)
+def test_a_custom_tool_loses_nothing_when_the_model_names_its_input_otherwise(arguments, text):
+    steps = [Step((ToolCall(0, "a", "save", arguments), Finished("tool_calls")))]
+    assert wire.response(steps, model="m", tools=[{"type": "custom", "name": "save"}])["output"][0]["input"] == text
+
+
+def summaries(steps):
+    """The names of the calls, and whether the reply says that it made some, as each SDK reads each kind of reply."""
+    for choice in (
+        read_chat(encoded(wire.ChatEncoder("m"), steps)).choices[0],
+        openai.types.chat.ChatCompletion.model_validate(wire.completion(steps, model="m")).choices[0],
+    ):
+        yield [call.function.name for call in choice.message.tool_calls or ()], choice.finish_reason == "tool_calls"
+    for reply in (
+        read_message(encoded(wire.MessageEncoder("m"), steps)),
+        anthropic.types.Message.model_validate(wire.message(steps, model="m")),
+    ):
+        yield [block.name for block in reply.content if block.type == "tool_use"], reply.stop_reason == "tool_use"
+    calls = [
+        item.name for item in read_response(encoded(wire.ResponseEncoder("m"), steps)).output if hasattr(item, "name")
+    ]
+    yield calls, bool(calls)
+
+
+@pytest.mark.parametrize("arguments", ["whole", "live"])
+@pytest.mark.parametrize(("removed", "left"), [({0}, ["now"]), ({0, 1}, [])])
+def test_calls_that_were_removed_leave_no_gap_and_no_false_finish_reason(arguments, removed, left):
+    events = [event for step in steps_of(TEXT, arguments=arguments) for event in step.events]
+    steps = [Step((event,)) for event in events if getattr(event, "index", None) not in removed]
+    assert list(summaries(steps)) == [(left, bool(left))] * 5
+
+
+def test_calls_that_were_added_get_their_own_index_and_the_finish_reason():
+    steps = [Step((ToolCall(7, "a", "save", "{}"), ToolCall(7, "b", "now", "{}"), Finished("stop")))]
+    assert list(summaries(steps)) == [(["save", "now"], True)] * 5
+
+
+def test_a_live_call_without_its_beginning_is_not_sent():
+    assert list(summaries([Step((CallDelta(0, "}", done=True), Finished("tool_calls")))])) == [([], False)] * 5
+
+
+def test_text_that_comes_during_a_live_call_waits_for_it():
+    events = (CallDelta(0, '{"a":', "a", "save"), ContentDelta("Hi"), CallDelta(0, "1}", done=True), Finished("stop"))
+    call, text = read_message(encoded(wire.MessageEncoder("m"), [Step(events)])).content
+    assert (call.input, text.text) == ({"a": 1}, "Hi")
+    call, text = read_response(encoded(wire.ResponseEncoder("m"), [Step(events)])).output
+    assert (call.arguments, text.content[0].text) == ('{"a":1}', "Hi")
+
+
 def test_whole_replies_from_a_parsed_message():
     parsed = pipeline.parse(TEXT, tools=TOOLS)
     kinds = [block["type"] for block in wire.message(parsed, model="m")["content"]]
@@ -84,6 +172,7 @@ def test_whole_replies_from_a_parsed_message():
 def test_an_empty_reply():
     assert read_chat(encoded(wire.ChatEncoder("m"), steps_of(""))).choices[0].finish_reason == "stop"
     assert read_message(encoded(wire.MessageEncoder("m"), steps_of(""))).content == []
+    assert read_response(encoded(wire.ResponseEncoder("m"), steps_of(""))).output == []
 
 
 def test_each_choice_gets_its_role_once():
@@ -100,17 +189,27 @@ def test_a_live_call_that_was_cut_is_never_closed():
     data = encoded(wire.MessageEncoder("m"), steps)
     assert b"content_block_stop" not in data and read_message(data).stop_reason == "max_tokens"
     assert wire.message(steps, model="m")["content"] == []
+    data = encoded(wire.ResponseEncoder("m"), steps)
+    for reply in (payloads(data)[-1]["response"], wire.response(steps, model="m")):
+        assert (reply["output"], reply["incomplete_details"]) == ([], {"reason": "max_output_tokens"})
+    assert b".done" not in data and payloads(data)[-1]["type"] == "response.incomplete"
 
 
 def test_a_live_call_that_broke_is_an_error_for_the_sdk_that_would_complete_it():
     steps = steps_of("</think>" + SAVE[:50], arguments="live")
     with pytest.raises(anthropic.APIError, match="broke off"):
         read_message(encoded(wire.MessageEncoder("m"), steps))
+    with pytest.raises(openai.APIError, match="broke off"):
+        read_response(encoded(wire.ResponseEncoder("m"), steps))
 
 
 @pytest.mark.parametrize(
     ("kind", "read", "error"),
-    [(wire.ChatEncoder, read_chat, openai.APIError), (wire.MessageEncoder, read_message, anthropic.APIError)],
+    [
+        (wire.ChatEncoder, read_chat, openai.APIError),
+        (wire.MessageEncoder, read_message, anthropic.APIError),
+        (wire.ResponseEncoder, read_response, openai.APIError),
+    ],
 )
 def test_a_stream_that_fails_or_never_finishes_raises_in_the_sdk(kind, read, error):
     with pytest.raises(error, match="before it was finished"):
@@ -119,7 +218,14 @@ def test_a_stream_that_fails_or_never_finishes_raises_in_the_sdk(kind, read, err
         read(kind("m").error("out of memory"))
 
 
-@pytest.mark.parametrize(("kind", "ping"), [(wire.ChatEncoder, b": keep-alive"), (wire.MessageEncoder, b"event: ping")])
+@pytest.mark.parametrize(
+    ("kind", "ping"),
+    [
+        (wire.ChatEncoder, b": keep-alive"),
+        (wire.MessageEncoder, b"event: ping"),
+        (wire.ResponseEncoder, b"event: response.in_progress"),
+    ],
+)
 def test_only_a_heartbeat_is_sent_while_text_is_held(kind, ping):
     assert kind("m").encode(Step()) == b""
     assert ping in kind("m").encode(Step((Heartbeat(),)))
@@ -133,3 +239,4 @@ def test_any_text_stays_inside_its_event(text):
     chunk = payloads(wire.ChatEncoder(text).encode(step))[-1]
     assert chunk["choices"][0]["delta"]["content"] == chunk["model"] == text
     assert payloads(wire.MessageEncoder(text).encode(step))[-1]["delta"]["text"] == text
+    assert payloads(wire.ResponseEncoder(text).encode(step))[-1]["delta"] == text

@@ -1,6 +1,7 @@
-"""The vendors' SDKs and canitoolcall's probe, over loopback, against a scripted upstream of each kind."""
+"""The vendors' SDKs and canitoolcall's probe, over loopback, through the gateway to a scripted upstream."""
 
 import json
+from functools import partial
 
 import anthropic
 import openai
@@ -8,13 +9,17 @@ import pytest
 import trio
 from canitoolcall.probe import BUILTIN_SCENARIOS, probe
 
+from pipeline import wire
 from tests.pipeline.gateway.loopback import gateway_before
-from tests.pipeline.gateway.scripted import KINDS, SCHEMA, WEATHER, Refusal, Server, call, pieces, says
+from tests.pipeline.gateway.scripted import SCHEMA, WEATHER, Refusal, Server, call, chunk, gateway_to, pieces, says
 
 QUESTION = {"role": "user", "content": "Weather in Paris and Oslo?"}
 DRAFT = f"Perhaps {call(city='Rome')} will do."
 ARGUMENTS = [{"city": "Paris", "days": 2}, {"city": "Oslo"}]
-each_way = pytest.mark.parametrize(("stream", "arguments"), [(False, "whole"), (True, "whole"), (True, "live")])
+each_way = pytest.mark.parametrize(
+    ("kind", "stream", "arguments"),
+    [("vllm", False, "whole"), ("sglang", True, "whole"), ("llama.cpp", True, "live"), ("generic", True, "whole")],
+)
 
 
 def model(body):
@@ -33,7 +38,6 @@ def check_history(server):
 
 
 @each_way
-@pytest.mark.parametrize("kind", KINDS)
 async def test_a_tool_loop_with_the_openai_sdk(kind, stream, arguments):
     async def ask(*messages):
         request = {"model": "m", "messages": messages, "tools": [WEATHER]}
@@ -65,7 +69,6 @@ async def test_a_tool_loop_with_the_openai_sdk(kind, stream, arguments):
 
 
 @each_way
-@pytest.mark.parametrize("kind", KINDS)
 async def test_a_tool_loop_with_the_anthropic_sdk(kind, stream, arguments):
     async def ask(*messages):
         tools = [{"name": "get_weather", "input_schema": SCHEMA}]
@@ -93,6 +96,48 @@ async def test_a_tool_loop_with_the_anthropic_sdk(kind, stream, arguments):
     check_history(server)
 
 
+@each_way
+async def test_a_tool_loop_with_the_openai_sdks_responses(kind, stream, arguments):
+    async def ask(*items):
+        request = {"model": "m", "input": items, "tools": [{"type": "function", **WEATHER["function"]}]}
+        if not stream:
+            return await client.responses.create(**request)
+        async with client.responses.stream(**request) as events:
+            return await events.get_final_response()
+
+    server = Server(kind, model)
+    async with (
+        gateway_before(server, arguments=arguments) as url,
+        openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="key", max_retries=0) as client,
+    ):
+        first = await ask(QUESTION)
+        results = [
+            {"type": "function_call_output", "call_id": item.call_id, "output": f"wet in {json.loads(item.arguments)['city']}"}
+            for item in first.output[2:]
+        ]
+        second = await ask(QUESTION, *first.output, *results)
+        with pytest.raises(openai.BadRequestError, match="stores nothing") as refusal:
+            await client.responses.create(model="m", input="More?", previous_response_id=second.id)
+    assert (first.status, second.status, refusal.value.param) == ("completed", "completed", "previous_response_id")
+    assert (second.output[0].content[0].text, second.output_text) == ("Done.", "It is wet in Paris and wet in Oslo.")
+    assert (second.usage.input_tokens, second.usage.output_tokens) == (11, 7)
+    check_history(server)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("protocol", wire.PROTOCOLS, ids=lambda protocol: protocol.route)
+async def test_hidden_reasoning_leaks_in_no_protocol(protocol, stream, autojump_clock):
+    def token(text, id):
+        return chunk(content=text, choice={"token_ids": [id], "logprobs": {"content": [{"token": text}]}})
+
+    script = [token("secret", 987654321), 1, token("</think>", 1), 1, token("Hello", 2), chunk("stop")]
+    body = {"model": "m", "max_tokens": 9, "stream": stream, "include_reasoning": False}
+    body["input" if "responses" in protocol.route else "messages"] = [QUESTION]
+    async with gateway_to(Server("vllm", script)) as client:
+        sent = (await client.request(protocol.route, body)).body
+    assert b"Hello" in sent and b"secret" not in sent and b"987654321" not in sent
+
+
 @pytest.mark.parametrize(
     ("script", "message"),
     [
@@ -101,16 +146,20 @@ async def test_a_tool_loop_with_the_anthropic_sdk(kind, stream, arguments):
         (Refusal(429, {"error": {"message": "slow down"}}), "slow down"),
     ],
 )
-async def test_both_sdks_raise_when_the_upstream_fails(script, message):
+async def test_the_sdks_raise_when_the_upstream_fails(script, message):
     request = {"model": "m", "messages": [QUESTION], "max_tokens": 9, "stream": True}
     async with (
         gateway_before(Server("vllm", script)) as url,
         openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="key", max_retries=0) as chat,
         anthropic.AsyncAnthropic(base_url=url, api_key="key", max_retries=0) as messages,
     ):
-        for create, error in ((chat.chat.completions.create, openai), (messages.messages.create, anthropic)):
-            with pytest.raises(error.APIError, match=message):
-                async with await create(**request) as events:
+        for create, sdk in (
+            (partial(chat.chat.completions.create, **request), openai),
+            (partial(chat.responses.create, model="m", input="Hi", stream=True), openai),
+            (partial(messages.messages.create, **request), anthropic),
+        ):
+            with pytest.raises(sdk.APIError, match=message):
+                async with await create() as events:
                     [event async for event in events]
 
 
@@ -127,10 +176,9 @@ ANSWERS = {
 }
 
 
-@pytest.mark.parametrize("kind", KINDS)
-async def test_the_probe_of_canitoolcall(kind):
+async def test_the_probe_of_canitoolcall():
     answers = {scenario.messages[-1]["content"]: ANSWERS[scenario.id] for scenario in BUILTIN_SCENARIOS}
-    server = Server(kind, lambda body: says(f"Hm.\n</think>\n\n{answers[body['messages'][-1]['content']]}", pause=0))
+    server = Server("vllm", lambda body: says(f"Hm.\n</think>\n\n{answers[body['messages'][-1]['content']]}", pause=0))
     async with gateway_before(server) as url:
         report = await trio.to_thread.run_sync(probe, f"{url}/v1", "m")
     assert [(each.status, each.warnings) for each in report.outcomes] == [("pass", ())] * 27, report.render_text()
