@@ -132,6 +132,8 @@ _NOT_PASSED = frozenset(_Body.__struct_fields__).union(
 )
 # Claude Code's first line. It differs between runs, so it would spoil the server's prefix cache.
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
+# Claude Code searches the web by a request with one server tool, and takes whatever the model answers for the results.
+_NO_TOOLS = "[The tools of this request cannot run on this server. If the task needs them, say so and invent nothing.]"
 
 
 def read_count(body: Any) -> Request:
@@ -159,8 +161,7 @@ def read_count(body: Any) -> Request:
 
 
 def _offer(tools: list[tuple[str, Json]], choice: _ToolChoice) -> Json:
-    """Tools with a type are Anthropic's own. They have no schema, and most run on its servers, so they are left out."""
-    declared = [convert(tool, _Tool, where) for where, tool in tools if tool.get("type") in (None, "custom")]
+    declared = [convert(tool, _Tool, where) for where, tool in tools if _is_declared(tool)]
     functions = {
         each.name: function_tool(each.name, each.description, each.input_schema, each.strict) for each in declared
     }
@@ -175,11 +176,19 @@ def _offer(tools: list[tuple[str, Json]], choice: _ToolChoice) -> Json:
     return {"tools": list(functions.values()), "tool_choice": chosen, "parallel_tool_calls": parallel}
 
 
+def _is_declared(tool: Json) -> bool:
+    """Any other tool is Anthropic's own. Those have no schema, and most run on its servers, so they are left out."""
+    return tool.get("type") in (None, "custom")
+
+
 def _history(body: _Body, tools: list[tuple[str, Json]]) -> list[Json]:
     """The chat messages. A tool that a message defines is added to `tools`."""
     history = History()
-    if system := _BILLING_LINE.sub("", text_of(_parts(body.system or "", "system"))):
-        history.say("system", [text_part(system)])
+    system = [text_part(_BILLING_LINE.sub("", text_of(_parts(body.system or "", "system"))))]
+    if body.tools and not any(map(_is_declared, body.tools)):
+        system.append(text_part(_NO_TOOLS))
+    if text_of(system):
+        history.say("system", system)
     for index, turn in enumerate(body.messages):
         blocks = list(_blocks(turn.content, f"messages[{index}].content"))
         if turn.role == "assistant":

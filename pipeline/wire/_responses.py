@@ -89,7 +89,9 @@ def _translate(body: Any) -> tuple[Request, list[Json]]:
     own = convert(body, _Body)
     if stateful := next(filter(body.get, _STATEFUL), None):
         raise RequestError(stateful, _STATELESS)
-    items = [{"role": "user", "content": own.input}] if isinstance(own.input, str) else own.input
+    items = [{"role": "user", "content": own.input}] if isinstance(own.input, str) else list(own.input)
+    while items and items[-1].get("type") == "reasoning":
+        items.pop()  # Codex retries with what it got of a failed reply, which some servers would take for a prefill
     history, tools = History(), list(own.tools or ())
     if own.instructions:
         history.say("system", [text_part(own.instructions)])

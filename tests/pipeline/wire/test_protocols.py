@@ -235,6 +235,15 @@ def test_tool_choice(protocol, choice, forced, offered):
     assert (request.named or request.forced, list(request.functions)) == (forced, offered)
 
 
+def test_the_model_is_told_when_all_of_its_tools_were_left_out():
+    request = read(MESSAGES, tools=CLAUDE_CODE["tools"][1:], messages=[said("user", text("Search for jam."))])
+    assert request.tools == [] and "cannot run on this server" in request.messages[0]["content"]
+
+
+def test_the_reasoning_of_a_failed_reply_is_no_prefill():
+    assert read(RESPONSES, input=CODEX["input"][:3]).messages[-1] == {"role": "user", "content": "Fix it."}
+
+
 def test_counting_needs_no_max_tokens():
     assert wire.read_count({"messages": [said("user", text("Hi"))]}).messages == [{"role": "user", "content": "Hi"}]
 

@@ -5,6 +5,7 @@ The only calls that an agent is sent are those written here. They touch nothing 
 
 import json
 import os
+import re
 import socket
 import subprocess
 from itertools import pairwise
@@ -14,7 +15,7 @@ import pytest
 import trio
 
 from tests.pipeline.gateway.loopback import serving, unbraid_serve
-from tests.pipeline.gateway.scripted import Server, call, says
+from tests.pipeline.gateway.scripted import Server, call, pieces, says
 
 pytestmark = pytest.mark.agents
 
@@ -39,6 +40,7 @@ def codex(url, home, model="m"):
     (home / "config.toml").write_text(f"""
         model = "{model}"
         model_provider = "unbraid"
+        model_context_window = 32768
         check_for_update_on_startup = false
         analytics.enabled = false
         feedback.enabled = false
@@ -74,14 +76,20 @@ def library(url, home, script):
     return [INSTALLED / "py/bin/python", Path(__file__).with_name(script)], settings
 
 
-async def converse(agent, folder, calls, *flags, **how):
-    """What the agent printed, and the requests of its main loop as the server got them. The model makes a call a turn."""
+async def converse(agent, folder, calls, *flags, failure=None, **how):
+    """What the agent printed, and the requests of its main loop as the server got them.
+
+    The model makes one call a turn. Before that, the server may answer once with a `failure`.
+    """
 
     def model(body):
+        if body.get("tools") and failures:
+            return failures.pop()
         turn = sum(message["role"] == "assistant" for message in body["messages"])
         said = calls[turn] if body.get("tools") and turn < len(calls) else ANSWER
         return says(f"{THOUGHT}\n</think>\n\n{said}", pause=0)
 
+    failures = [failure] if failure else []
     server = Server("llama.cpp", model)
     async with serving(server) as upstream, unbraid_serve(upstream, *flags) as (_, url):
         command, settings = agent(url, folder.parent, **how)
@@ -143,6 +151,17 @@ async def test_claude_code_loads_a_deferred_tool(folder):
     )
     assert "CronList" in [tool["function"]["name"] for tool in requests[1]["tools"]]
     assert ANSWER in printed and "Error" not in results(requests[2])[1]
+
+
+async def test_claude_code_counts_tokens(folder):
+    printed, _ = await converse(claude_code, folder, [], task="/context", CLAUDE_CODE_MAX_CONTEXT_TOKENS="32768")
+    assert re.search(r"\| System tools \| [1-9]", printed) and "/ 32.8k" in printed
+
+
+@pytest.mark.parametrize("agent", [codex, claude_code])
+async def test_an_agent_asks_again_when_a_reply_breaks_off(folder, agent):
+    printed, requests = await converse(agent, folder, [], failure=pieces("Hm.\n</think>\n\nThe no", pause=0))
+    assert ANSWER in printed and [request["messages"][-1]["role"] for request in requests] == ["user", "user"]
 
 
 @each_way
