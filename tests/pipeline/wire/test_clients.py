@@ -112,7 +112,11 @@ async def test_a_tool_loop_with_the_openai_sdks_responses(kind, stream, argument
     ):
         first = await ask(QUESTION)
         results = [
-            {"type": "function_call_output", "call_id": item.call_id, "output": f"wet in {json.loads(item.arguments)['city']}"}
+            {
+                "type": "function_call_output",
+                "call_id": item.call_id,
+                "output": f"wet in {json.loads(item.arguments)['city']}",
+            }
             for item in first.output[2:]
         ]
         second = await ask(QUESTION, *first.output, *results)
