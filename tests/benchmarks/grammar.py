@@ -3,6 +3,7 @@
 Run it with `tests/pipeline/vllm/run --benchmark`. It needs xgrammar, llguidance and SmolLM2's tokenizer.
 """
 
+import itertools
 import time
 from importlib.metadata import version
 
@@ -12,11 +13,28 @@ import xgrammar
 
 from pipeline import grammar
 from tests.benchmarks.timing import table
-from tests.pipeline.grammar.engine import WRITERS, tool, xml
+from tests.pipeline.grammar.engine import tool
 from tests.pipeline.vllm.tokenizer import MARKERS, load
+from tests.rendering import STYLES
 
-ROUNDS = 5
-SETTINGS = [("qwen3-xml", "reasoning"), ("hermes", "reasoning"), ("auto", "reasoning"), ("auto", "unknown")]
+ROUNDS = 3
+# The arguments of `gbnf` after the tools, and the style in which such a model writes.
+SETTINGS = {
+    "defaults": ((), "qwen3-xml"),
+    'defaults, but "auto"': (("auto",), "qwen3-xml"),
+    **{
+        f"{dialect}, {choice}": ((choice, dialect, "reasoning"), style)
+        for dialect, choice, style in [
+            ("qwen3-xml", "required", "qwen3-xml"),
+            ("qwen3-xml", "auto", "qwen3-xml"),
+            ("hermes", "required", "hermes"),
+            ("glm", "required", "glm-4.7"),
+            ("minimax", "required", "minimax"),
+            ("deepseek", "required", "deepseek-v4.1"),
+            ("mistral", "required", "mistral-v13"),
+        ]
+    },
+}
 TOKENIZER = load()
 PROSE = """The tide at Oban turns at 14:05, so the ferry's second crossing is the one to book. Is 3 < 4? It is.
 I could write <tool_call> here, but let me first check what the user wants: "two adults, one bicycle".
@@ -69,8 +87,8 @@ class Guidance:
         return self.state.consume_token(token)
 
 
-def lark(tools, **options):
-    return grammar.lark(tools, tokens=MARKERS, **options)
+def lark(*arguments):
+    return grammar.lark(*arguments, tokens=MARKERS)
 
 
 ENGINES = {
@@ -98,25 +116,29 @@ def least(work):
     return min(times)
 
 
-def compile_row(count, keys, dialect, start):
-    tools, cells = tools_of(count, keys), []
+def compile_row(name, tools, arguments=()):
+    cells, fresh = [], itertools.count()
     for notation in (grammar.gbnf, lark):
-        text = notation(tools, dialect=dialect, start=start)
-        seconds = least(lambda notation=notation: notation(tools, dialect=dialect, start=start))
+        text = notation(tools, *arguments)
+        # One more tool, which is another each time, keeps the cache from answering.
+        seconds = least(lambda notation=notation: notation([*tools, tool(f"new{next(fresh)}")], *arguments))
         cells += [f"{len(text) / 1000:.0f}", f"{seconds * 1000:.0f}"]
         for engine in (engine for engine, its in ENGINES.values() if its is notation):
-            cells.append(f"{least(lambda engine=engine, text=text: engine(text).step(100)) * 1000:.0f}")
-    return [f"{count} × {keys}; {dialect}, {start}", *cells]
+            try:
+                cells.append(f"{least(lambda engine=engine, text=text: engine(text).step(100)) * 1000:.0f}")
+            except RuntimeError:
+                cells.append("too large")
+    return [name, *cells, f"{least(lambda: grammar.gbnf(tools, *arguments)) * 1000:.2f}"]
 
 
-def mask_time(engine, notation, dialect, start, before, text):
+def mask_time(engine, notation, arguments, before, text):
     """Mean microseconds for a token of `text`, each round with a matcher that has seen only `before`."""
     tools = [tool("write", ["text"], text={"type": "string"}, mode={"type": "integer"}), *tools_of(4, 6)]
     # Markers go in pieces, which every engine takes anywhere.
     lead, tokens = (load(markers=False).encode(part, add_special_tokens=False) for part in (before, text))
     times = []
     for _ in range(ROUNDS):
-        loaded = engine(notation(tools, dialect=dialect, start=start))
+        loaded = engine(notation(tools, *arguments))
         accepted = all(map(loaded.step, lead))
         begin = time.process_time()
         accepted &= all(map(loaded.step, tokens))
@@ -126,35 +148,32 @@ def mask_time(engine, notation, dialect, start, before, text):
     return min(times) / len(tokens) * 1e6
 
 
-def free_texts():
-    for dialect, start in SETTINGS:
-        yield f"reasoning; {dialect}, {start}", dialect, start, "", PROSE * 10
-    for name, text in {"prose": PROSE * 10, "code": CODE * 10}.items():
-        for dialect, start in SETTINGS:
-            before, inside, _ = WRITERS.get(dialect, xml)("write", {"text": f"§{text}§"}).split("§")
-            yield f"{name} in a string; {dialect}, {start}", dialect, start, f"Go.\n</think>\n\n{before}", inside
+def mask_row(name, arguments, style):
+    """Reasoning (or with "auto", the answer), and then prose and code in a string."""
+    closed = f"Go.{style.think[1]}"
+    places = [(closed * ("auto" in arguments), PROSE * 10)]
+    for text in (PROSE, CODE):
+        before, inside, _ = style.calls([("write", {"text": f"§{text * 10}§"})]).split("§")
+        places.append((closed + before, inside))
+    times = ([mask_time(*engine, arguments, *place) for place in places] for engine in ENGINES.values())
+    return [name, *(" / ".join(f"{each:.0f}" for each in own) for own in times)]
 
 
 def main():
     print(f"xgrammar {version('xgrammar')}, llguidance {version('llguidance')}, {len(TOKENIZER)} tokens")
     table(
-        "Mask and accept, CPU µs a token",
-        ["Free text; dialect, start", *ENGINES],
-        ([name, *(f"{mask_time(*each, *case):.0f}" for each in ENGINES.values())] for name, *case in free_texts()),
+        "Mask and accept, CPU µs a token: free text / prose in a string / code in a string",
+        ["Grammar", *ENGINES],
+        (mask_row(name, arguments, STYLES[style]) for name, (arguments, style) in SETTINGS.items()),
     )
+    cases = [(f"40 × 6; {name}", tools_of(40, 6), arguments) for name, (arguments, _) in SETTINGS.items()]
+    sizes = [(1, 6), (1, 10), (1, 64), (40, 8), (40, 15), (128, 8)]
+    cases += [(f"{count} × {keys}; defaults", tools_of(count, keys)) for count, keys in sizes]
+    cases += [("An enum of 30,000; defaults", [tool(zone={"enum": [f"zone {n * 7919}" for n in range(30_000)]})])]
     table(
         "Compiling, CPU ms",
-        [
-            "Tools × keys; dialect, start",
-            "GBNF kB",
-            "write",
-            "xgrammar",
-            "llguidance",
-            "Lark kB",
-            "write",
-            "llguidance",
-        ],
-        [compile_row(40, 6, *each) for each in SETTINGS] + [compile_row(1, n, *SETTINGS[0]) for n in (6, 8, 64)],
+        ["Tools × keys", "GBNF kB", "write", "xgrammar", "llguidance", "Lark kB", "write", "llguidance", "cached"],
+        (compile_row(*case) for case in cases),
     )
 
 
