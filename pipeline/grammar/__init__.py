@@ -48,7 +48,7 @@ def lark(
     parallel_tool_calls: bool = True,
     *,
     prompt: str | None = None,
-    tokens: Iterable[str] | Mapping[str, int] = (),
+    tokens: Iterable[str] | Mapping[str, int | None] = (),
 ) -> str:
     """The same turn in llguidance's Lark.
 

@@ -26,17 +26,6 @@ class Calls:
         self._rules, self._layout, self._dialect = rules, layout, dialect
         if not self._is_read_back(layout.sample("f", "k"), "f", "k"):
             raise GrammarError("the parser does not read a call that is written with the first of each of its markers")
-        length = f"{{{layout.id_length}}}" if layout.id_length else "{1,32}"
-        self._fields: dict[str, str | Loose] = {
-            "gap": Loose('"\\n"{0,2}'),
-            "indent": Loose(rules.chars(" \n") + "{0,6}"),
-            "space": Loose('" "?'),
-            "choice": rules.choice,
-            "id": Loose(rules.chars(digits + (ascii_letters if layout.id_length else "")) + length),
-            "_": Loose(rules.chars(digits) + "{1,6}"),
-        }
-        last_id = rules.joined(parts_of(',{space}"id":{space}"{id}"', self._fields))
-        self._fields |= {"last_id": Loose(f"({last_id})?"), "arguments": Loose('("arguments" | "parameters")')}
         # With an unknown start, a think closer makes reasoning of all that came before it.
         reserved = [*leads(closer for think in dialect.think for closer in think.closer)] * (start == "unknown")
         body = layout.body
@@ -45,6 +34,18 @@ class Calls:
         quote = body.quote if isinstance(body, BareObject) else None
         self._lexemes = BareLexemes(rules, reserved, quote) if quote else Lexemes(rules, reserved)
         self._raw = RawValues(self._lexemes, body) if isinstance(body, Tags) else None
+
+        length = f"{{{layout.id_length}}}" if layout.id_length else "{1,32}"
+        self._fields: dict[str, str | Loose] = {
+            "gap": Loose('"\\n"{0,2}'),
+            "indent": self._lexemes.indent,
+            "space": Loose('" "?'),
+            "choice": rules.choice,
+            "id": Loose(rules.chars(digits + ascii_letters) + length),
+            "_": Loose(rules.chars(digits) + "{1,6}"),
+        }
+        last_id = rules.joined(parts_of(',{indent}"id":{space}"{id}"', self._fields))
+        self._fields |= {"last_id": Loose(f"({last_id})?"), "arguments": Loose('("arguments" | "parameters")')}
 
     def run(self, tools: Iterable[Sequence[Any]], parallel: bool) -> str:
         """All that follows the trigger. Each tool is its name and its schema."""

@@ -4,8 +4,8 @@ A declared marker is lenient: a space in it reads any blanks or none. `spelt` tu
 The result is a format string, whose fields are the marker's own and these:
 
     {gap}     between two markers: up to two newlines, since templates differ there
-    {indent}  around a JSON object or list that stands by itself: a few newlines and spaces
-    {space}   between two pieces of JSON: a space or nothing
+    {indent}  in JSON, where a line may break: newlines and an indent, or less
+    {space}   in JSON, after a colon: a space or nothing
     {choice}  nothing that a model would write; `Notation.choice` says why it is there
     {last_id} in JSON, after the arguments: the call's id, or nothing
 """
@@ -131,7 +131,7 @@ def layout_of(dialect: Dialect) -> Layout:
 def _head(call: Call, before: str) -> str:
     head = spelt(call.head)
     if isinstance(call.body, Envelope):  # that is a head and an end around a JSON object
-        return (before and "{indent}") + head + '{{"name":{space}"{name}",{space}"{arguments}":{space}'
+        return (before and "{indent}") + head + '{{{indent}"name":{space}"{name}",{indent}"{arguments}":{space}'
     if "{name}" not in head:  # the name is part of the id
         head = head.replace("{id}", "functions.{name}:{_}")
     return before + head + "{gap}" * head.endswith("```json")
@@ -139,7 +139,7 @@ def _head(call: Call, before: str) -> str:
 
 def _end(form: Form, call: Call, gap: str) -> str:
     end = gap + spelt(call.end[0]) if call.end else ""
-    return "{last_id}" * bool(form.keeps_id) + "}}" + end if isinstance(call.body, Envelope) else end
+    return "{last_id}" * bool(form.keeps_id) + "{indent}}}" + end if isinstance(call.body, Envelope) else end
 
 
 def _body(form: Form, call: Call, gap: str) -> Tags | BareObject | JsonObject:

@@ -24,7 +24,6 @@ class FreeText:
         words = list(words)
         self._firsts = "".join(sorted({word[0] for word in words}))
         self._words = self._cut(words)
-        self._almost = [word[:-1] for word in self._words if word[:-1]]
         self.run = rules.lexeme("run", self.other_than("") + "*")
 
     def any(self) -> str:
@@ -43,7 +42,7 @@ class FreeText:
         """The same, where these words may stand after all, though only behind a character that is not `not_after`."""
         # That character could finish a word which lacks only its last one. So only a tail may follow such a one.
         literal = self._rules.literal
-        almost = self._rules.lexeme("almost", *map(literal, self._almost)) + "*"
+        almost = self._rules.lexeme("almost", *(literal(word[:-1]) for word in self._words if word[:-1])) + "*"
         allowed = f"{self.other_than(not_after)} {either(*map(literal, words))} {self.run}"
         tails = [f"{almost} {tail}" for tail in self._tails(are_finished=True)]
         return f"{self._rules.lexeme('more', *tails, allowed)}* {almost}"
@@ -62,11 +61,11 @@ class FreeText:
         """A tail may stop partway through a word, since the next starts afresh. If they `are_finished`, none stops
         where a word lacks only its last character."""
         words = self._cut([*self._words, *also])
-        options = []
+        unfinished, options = {word[:-1] for word in words if are_finished}, []
         for start in sorted({word[:size] for word in words if word[0] not in not_at for size in range(1, len(word))}):
             onward = (word[len(start)] for word in words if word.startswith(start))
             literal = self._rules.literal(start)
-            options += [] if are_finished and start in self._almost else [literal]
+            options += [] if start in unfinished else [literal]
             # A rule, so that words share it: xgrammar tries the whole vocabulary at each such class.
             leave = self._rules.lexeme("leave", f"{self.other_than(onward)} {self.run}")
             options.append(f"{literal} {leave}")

@@ -1,6 +1,6 @@
 """The turn around the calls: reasoning, and under `tool_choice="auto"` the answer's prose."""
 
-from pipeline.grammar._layout import Layout, filled, leads, spelt
+from pipeline.grammar._layout import Layout, Tags, filled, leads, spelt
 from pipeline.grammar._notation import Loose, Notation, either
 from pipeline.grammar._text import BLANKS, FreeText
 from stages.dialects import AUTO, Dialect
@@ -8,7 +8,7 @@ from stages.options import Start
 
 _QUOTES = "`\"'"
 # An opener directly behind one of these is in no sentence. Many families put no newline before their calls.
-_BEFORE_A_CALL = "\n.:!?。：！？"
+_END_OF_SENTENCE = ".:!?。：！？"
 
 
 class Turn:
@@ -37,13 +37,14 @@ class Turn:
         )
         run = rules.rule("calls", f"{trigger} {calls}") + "+" * repeats
         reasoning = self._reasoning(may_be_unopened=self._start == "unknown")
-        return " ".join(filter(None, (reasoning, before, run, after, '"\\n"?')))
+        return " ".join(filter(None, (reasoning, before, run, after, '"\\n"{0,2}')))
 
     def optional(self, calls: str, repeats: bool) -> str:
         """Prose, with runs of calls in it. With an unknown start, the prose may turn out to have been reasoning."""
         rules, trigger = self._rules, self._layout.trigger
         ends = {marker[-1] for marker in (*self._idle, self._closer * (self._start == "unknown")) if marker}
-        not_after = _BEFORE_A_CALL + "".join(ends)
+        has_own_line = isinstance(self._layout.body, Tags) and self._layout.body.padding
+        not_after = "\n" + _END_OF_SENTENCE * (not has_own_line) + "".join(ends)
         text = FreeText(rules, [trigger])
         more = text.more_with([trigger], not_after)
         prose = Loose(rules.lexeme("prose", f"{text.run} {more}"))

@@ -1,4 +1,4 @@
-"""JSON values that follow a schema, on one line."""
+"""JSON values that follow a schema."""
 
 import json
 import re
@@ -24,6 +24,8 @@ class Lexemes:
     def __init__(self, rules: Notation, reserved: Sequence[str]) -> None:
         self.rules, self.reserved = rules, reserved
         self.orders = Orders(rules)
+        # Bounded, so that a model cannot go on with blanks for ever.
+        self.indent = Loose(rules.lexeme("indent", '"\\n"{0,2} ' + rules.chars(" \t") + "{0,20}"))
 
     @cached_property
     def string(self) -> str:
@@ -31,7 +33,13 @@ class Lexemes:
 
     @cached_property
     def comma(self) -> str:
-        return self.rules.lexeme("comma", '"," " "?')
+        return self.opening(",")
+
+    def opening(self, mark: str) -> str:
+        return self.rules.phrase(mark, self.indent)
+
+    def closing(self, bracket: str) -> str:
+        return self.rules.closing(self.rules.phrase(self.indent, bracket))
 
     @cached_property
     def integer(self) -> str:
@@ -149,19 +157,19 @@ class Values:
 
     def object(self, shape: Object, free_key: str | None) -> str:
         """An object with its declared keys or, given the expression for one, with keys of the model's choosing."""
-        lexemes, close = self.lexemes, self.rules.closing('"}"')
+        lexemes, close = self.lexemes, self.lexemes.closing("}")
         if free_key and (value := self.value(shape.others)):
             member = f"{free_key} {value}"
-            return f'"{{" ({member} ({lexemes.comma} {member})*)? {close}'
+            return f"{lexemes.opening('{')} ({member} ({lexemes.comma} {member})*)? {close}"
         members = [
             Member(f"{lexemes.key(key)} {value}", key in shape.required)
             for key, schemas in shape.members.items()
             if (value := self.value(schemas))
         ]
-        return f'"{{" {lexemes.orders.any_order(members, lexemes.comma, close)}'
+        return f"{lexemes.opening('{')} {lexemes.orders.any_order(members, lexemes.comma, close)}"
 
     def _array(self, shape: Array) -> str:
-        comma, close = self.lexemes.comma, self.rules.closing('"]"')
+        comma, close = self.lexemes.comma, self.lexemes.closing("]")
         slots = [self.value(schemas) for schemas in (*(shape.first or [shape.rest]), shape.rest)]
         if None in slots:  # the array must end before an item that cannot be written
             slots = slots[: slots.index(None) + 1]
@@ -175,4 +183,4 @@ class Values:
         for index, item in reversed(list(enumerate(first))):
             options = [f"{comma} {item} {text}" if index else f"{item} {text}"]
             text = self.rules.rule("items", either(*options, close) if index >= shape.least else options[0])
-        return f'"[" {text}'
+        return f"{self.lexemes.opening('[')} {text}"

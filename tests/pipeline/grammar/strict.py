@@ -15,13 +15,13 @@ from tests.pipeline.grammar.engine import calls_in
 
 _FIELDS = {
     "gap": "\n*",
-    "indent": "[ \n]*",
+    "indent": "[ \t\n]*",
     "space": " ?",
     "choice": "\r*",
     "id": "[A-Za-z0-9]+",
     "_": "[0-9]+",
     "arguments": "(?:arguments|parameters)",
-    "last_id": r'(?:, ?"id": ?"\w+")?',
+    "last_id": r'(?:,\s*"id": ?"\w+")?',
     "type": r"(?P<type>\w+)",
 }
 
@@ -90,8 +90,8 @@ class _Reader:
         if not (bracket := self.take(re.compile(r"[\[{]"))):
             return json.loads(self.take(re.compile(r"[\w.+-]+"))[0])
         items = []
-        while not self.take(re.compile(r"\r*[\]}]")):
-            self.take(re.compile(", ?"))
+        while not self.take(re.compile(r"\s*[\]}]")):
+            self.take(re.compile(r",?\s*"))
             items.append(self.bare() if bracket[0] == "[" else (self.take(re.compile("(.*?): ?"))[1], self.bare()))
         return items if bracket[0] == "[" else dict(items)
 

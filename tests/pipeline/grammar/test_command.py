@@ -25,12 +25,22 @@ def test_it_prints_what_the_library_returns(tmp_path):
     assert printed == grammar.lark(TOOLS, PING, "hermes", "reasoning", False, tokens=["</think>"])
 
 
+def test_the_prompt_gives_the_family_and_auto_forces_nothing(tmp_path):
+    (path := tmp_path / "prompt.txt").write_text(prompt := "[INST]When is high tide?[/INST]")
+    printed = run(f"--auto --prompt {path} --lark --token [ARGS]=32").stdout
+    assert printed == grammar.lark(TOOLS, "auto", prompt=prompt, tokens={"[ARGS]": 32})
+    assert "[TOOL_CALLS]" in printed
+    assert "<[32]>" in printed
+    assert run("", {"tools": TOOLS, "tool_choice": "auto"}).stdout == grammar.gbnf(TOOLS)
+
+
 @pytest.mark.parametrize(
     ("arguments", "body", "message"),
     [
         ("--dialect lfm2", TOOLS, "no grammar for dialect 'lfm2'"),
         ("--tool nope", TOOLS, "'nope', which is not in tools"),
         ("--token <a>", TOOLS, "--token needs --lark"),
+        ("--tool ping --auto", TOOLS, "give one of them"),
         ("", {}, "holds no tools"),
         ("", [tool("\x1b[2J>")], "its name cannot be written"),
     ],

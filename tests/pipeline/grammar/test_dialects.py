@@ -22,7 +22,7 @@ UNWRITTEN = {
         "deepseek-doubled-bars",
     ),  # no prompt asks for these
     *("longcat-tagged", "harmony-stripped"),
-    *("harmony", "gigachat-3", "granite-3", "granite-3.1", "invoke", "kimi-k3"),
+    *("harmony", "gigachat-3", "intern-s1", "granite-3", "granite-3.1", "invoke", "kimi-k3"),
 }
 
 
