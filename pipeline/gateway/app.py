@@ -44,6 +44,7 @@ class Gateway:
             "dialect": settings.load_dialect(),
             "arguments": settings.arguments,
             "stranded": settings.stranded,
+            "clock": trio.current_time,
         }
         self._replies: set[trio.CancelScope] = set()
         self._routes: dict[str, tuple[str, _Handler]] = {
@@ -78,8 +79,9 @@ class Gateway:
             exchange.always = admission(exchange, self._settings.cors)
             body = await exchange.body(self._settings.max_body)
             handler = self._handler(route, exchange.method)
-            async with _beside(lambda scope: _cancel_after(exchange.departure, scope)):
-                status = await handler(exchange, body)
+            with trio.CancelScope() as scope:
+                async with _beside(partial(_cancel_after, exchange.departure, scope)):
+                    status = await handler(exchange, body)
         except ClientLeft:
             pass
         except Exception as error:
@@ -120,13 +122,15 @@ class Gateway:
 
     async def _complete(self, protocol: wire.Protocol, exchange: Exchange, body: bytes) -> int:
         settings = self._settings
-        request, reply = protocol.read(_json(body), settings.reasoning_field)
-        relay, scope = Relay(request, reply, exchange, self._options, settings.retries), trio.CancelScope()
+        request, reply = protocol.read(said := _json(body), settings.reasoning_field)
+        relay = Relay(request, reply, exchange, self._options | {"settings": {"request": said}}, settings.retries)
+        timers = [partial(relay.keep_alive, settings.keep_alive), *([relay.keep_time] if settings.graph else [])]
+        scope = trio.CancelScope()
         self._replies.add(scope)
         self._metrics.open.inc()
         try:
             with scope:
-                async with _beside(lambda _: relay.keep_alive(settings.keep_alive)):
+                async with _beside(*timers):
                     await relay.run(self._asker)
                 return 200
             raise Failure(503, "the gateway is shutting down", {"code": "shutting_down"})
@@ -143,12 +147,12 @@ class Gateway:
 
 
 @asynccontextmanager
-async def _beside(*tasks: Callable[[trio.CancelScope], Awaitable[None]]) -> AsyncIterator[None]:
+async def _beside(*tasks: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
     """Run tasks for as long as the block lasts. An error in the block is not wrapped in a group."""
     failure: Exception | None = None
     async with trio.open_nursery() as nursery:
         for task in tasks:
-            nursery.start_soon(task, nursery.cancel_scope)
+            nursery.start_soon(task)
         try:
             yield
         except Exception as error:

@@ -1,5 +1,6 @@
 """One reply: the upstream is asked, again if a turn is lost, and its chunks are written in the client's protocol."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
@@ -12,6 +13,7 @@ from pipeline.gateway.client import Response, forwarded
 from pipeline.gateway.failure import Failure, Headers, Reported, not_chat, upstream_fault
 from pipeline.gateway.usage import Usage
 from pipeline.serving.chunks import Aborted, NotChat, Splitter
+from pipeline.serving.history import text_of
 from pipeline.serving.request import Request
 from pipeline.serving.serial import Json
 from pipeline.serving.terms import Terms
@@ -38,6 +40,8 @@ class Relay:
         self._trailing: Json = {}  # and of those that had none
         self._kept: Json = {}  # from the first attempt, so that the reply has one id
         self._out: list[bytes] = []
+        self._streaming = trio.Event()
+        self._alarm: trio.CancelScope | None = None
 
     def notes(self) -> Iterator[str]:
         return (kind for terms in self._terms for kind in terms.notes)
@@ -67,22 +71,37 @@ class Relay:
 
     async def keep_alive(self, interval: float) -> None:
         """Runs beside `run`."""
-        exchange = self._exchange
-        while self._request.streamed:
-            since = exchange.silent_since
+        await self._streaming.wait()
+        while True:
+            since = self._exchange.silent_since
             await trio.sleep_until((trio.current_time() if since is None else since) + interval)
-            if since is not None and exchange.silent_since == since:
+            if since is not None and self._exchange.silent_since == since:
                 with trio.CancelScope(shield=True):  # it may carry the start of the message
-                    await exchange.write(self._reply.keep_alive())
+                    await self._exchange.write(self._reply.keep_alive())
+
+    async def keep_time(self) -> None:
+        """Runs beside `run`, for a user's stages that act on time."""
+        while True:
+            self._alarm = trio.move_on_at(self._deadline())
+            with self._alarm:
+                await trio.sleep_forever()
+            for splitter in self._splitters.values():
+                self._write(splitter, splitter.wake())
+            await self._send()
+
+    def _deadline(self) -> float:
+        return min([splitter.deadline for splitter in self._splitters.values()], default=math.inf)
 
     async def _accepted(self, response: Response) -> None:
         """No status is sent before the upstream's is known, so that its errors keep theirs."""
         self._headers = response.headers
         if self._request.streamed and self._exchange.status is None:
             await self._exchange.begin(response.headers)
+            self._streaming.set()
 
     def _maker(self, request: Request, asked: Asked) -> Callable[[int], Splitter]:
         options: Json = self._options | {"tools": list(request.functions.values()), "prompt": asked.prompt}
+        options["quotable"] = [text_of(each) for each in request.messages if each["role"] in ("user", "tool")]
         if request.forced or not request.streamed:
             options["arguments"] = "whole"
         return lambda index: Splitter(index, start=asked.start, bound=asked.bound, **options)
@@ -97,8 +116,9 @@ class Relay:
             while chunks := await feed.take():
                 for chunk in chunks:
                     self._take(chunk, asked, new_splitter)
-                if data := self._unsent():
-                    await self._exchange.write(data)
+                if self._alarm is not None:
+                    self._alarm.deadline = self._deadline()
+                await self._send()
                 if self._has_ended(feed.complete):
                     stopped = not all(splitter.reason for splitter in self._splitters.values())
                     if stopped and self._usage.is_running:
@@ -168,6 +188,10 @@ class Relay:
         self._out.append(self._reply.write(terms.apply(update)))
         if terms.stop is not None and not splitter.over:
             self._out.append(self._reply.write(terms.apply(splitter.abandon())))
+
+    async def _send(self) -> None:
+        if data := self._unsent():
+            await self._exchange.write(data)
 
     def _unsent(self) -> bytes:
         data = b"".join(self._out)

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 import socket
+import sys
 import tempfile
 import threading
 from multiprocessing.connection import wait
@@ -22,6 +23,9 @@ _log = logging.getLogger("unbraid.server")
 _BACKLOG = 4096
 _IDLE = 75.0  # seconds that a client's connection is kept: longer than balancers keep theirs, so that they close first
 _LAST_WORDS = 2.0  # seconds for the errors that end a drain to be sent
+# Seconds for which a thread that builds a grammar may keep the interpreter. The streams need it back after each system
+# call, so with Python's 5 ms their waits add up.
+_THREAD_TURN = 0.0002
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
@@ -78,6 +82,7 @@ def _allow_many_sockets() -> None:
 
 def _work(settings: Settings, listener: socket.socket) -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    sys.setswitchinterval(_THREAD_TURN)
     trio.run(_serve, settings, listener)
 
 

@@ -8,8 +8,10 @@ A server may have parsed none of the output, or some, or all. Each part of a del
 - `tool_calls` are held until the end, which shows whether they are whole.
 """
 
+import math
 import re
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any, Literal, Unpack
 
@@ -68,13 +70,14 @@ class Splitter:
         index: int = 0,
         *,
         graph: Graph = DEFAULT_GRAPH,
+        clock: Callable[[], float] = time.monotonic,
         bound: Literal["answer", "call"] | None = None,
         **options: Unpack[OptionArguments],
     ) -> None:
         self.index = index
         self.reason: str | None = None  # the server's finish reason, once it has come
         self.over = False  # the last update has been given, perhaps early, because a stage ended the stream
-        self._graph, self._bound = graph, bound
+        self._graph, self._clock, self._bound = graph, clock, bound
         checked = Options(**options)
         self._dialect, self._start, self._has_tools = checked.dialect, checked.start, bool(checked.tools)
         self._options: dict[str, Any] = {**options}
@@ -110,9 +113,18 @@ class Splitter:
         extra = None
         if choice.get("finish_reason") or not (_OWN_IN_CHOICE.issuperset(choice) and _OWN_IN_DELTA.issuperset(delta)):
             extra = self._other_fields(choice, delta)
-        if self._stage_ended:
-            return self._last(events, extra or Extra(), self._stage_ended)
-        return Update(self.index, Step(tuple(events)), extra)
+        return self._update(events, extra)
+
+    @property
+    def deadline(self) -> float:
+        """When a stage wants `wake` to be called."""
+        return math.inf if self.over else min((parser.deadline for parser in self._parsers()), default=math.inf)
+
+    def wake(self) -> Update:
+        events: list[Event] = []
+        for parser in () if self.over else self._parsers():
+            self._add(parser.wake().events, events)
+        return self._update(events, None)
 
     def finish(self) -> Update:
         """All that was held, and `Finished`. Any reason but the model's own end of turn counts as a cut."""
@@ -136,6 +148,14 @@ class Splitter:
         events: list[Event] = []
         self._add_server_calls(events, extra := Extra(), cut=True)
         return self._last(events, extra, "stop")
+
+    def _parsers(self) -> list[Parser]:
+        return [parser for parser in (self._reasoning, self._content) if parser is not None]
+
+    def _update(self, events: list[Event], extra: Extra | None) -> Update:
+        if self._stage_ended and not self.over:
+            return self._last(events, extra or Extra(), self._stage_ended)
+        return Update(self.index, Step(tuple(events)), extra)
 
     def _feed_reasoning(self, text: str, events: list[Event]) -> None:
         if self._reasoning is None:
@@ -196,7 +216,7 @@ class Splitter:
     def _parser(self, start: Start, dialect: Dialect | None = None, **changes: Any) -> Parser:
         own = {"dialect": dialect, "prompt": None} if dialect else {}
         options: dict[str, Any] = {**self._options, **own, **changes, "start": start}
-        return Parser(graph=self._graph, **options)
+        return Parser(graph=self._graph, clock=self._clock, **options)
 
     def _add(self, parsed: Iterable[Event], events: list[Event]) -> None:
         """Add a parser's events as if one parser had given them all."""

@@ -11,6 +11,9 @@ from attrs import Factory, define
 
 PROPERTIES = {"path": {"type": "string"}, "text": {"type": "string"}, "line": {"type": "integer"}}
 TOOL = {"type": "function", "function": {"name": "edit", "parameters": {"type": "object", "properties": PROPERTIES}}}
+_FORM = "<tool_call>\n<function=name>\n<parameter=key>\nvalue\n</parameter>\n</function>\n</tool_call>"
+_SHOWN = f"<|im_start|>system\n# Tools\n\n<tools>\n</tools>\n{_FORM}<|im_end|>\n<|im_start|>assistant\n<think>\n"
+_PROMPT = json.dumps({"tokens": [1], "token_strs": [_SHOWN]}).encode()
 _WORDS = "the file needs one more check before it can be saved so I will look at each case".split()  # noqa: SIM905
 
 
@@ -68,10 +71,16 @@ class Upstream:
             if data.startswith(b"GET /v1/models "):
                 models = b'{"data":[{"id":"m","owned_by":"vllm"}]}'
                 await stream.send_all(_head(b"application/json") + _chunk(models) + _chunk(b""))
-            elif data.startswith(b"POST /v1/chat/completions "):
-                number = int(re.search(rb"turn (\d+)", data)[1])
-                shown = {"prompt_text": "assistant\n<think>\n"} if b"return_prompt_text" in data else {}
-                first = Turn(number, 0).event({"role": "assistant", "content": ""}, **shown)
+            elif data.startswith(b"POST /tokenize "):
+                await stream.send_all(_head(b"application/json") + _chunk(_PROMPT) + _chunk(b""))
+            elif not data.startswith(b"POST /v1/chat/completions "):
+                return
+            elif not (turn := re.search(rb"turn (\d+)", data)):  # a probe, or a request that is only there to be built
+                only = Turn(0, 0).event({"content": "Hm.</think>OK"}, "length")
+                await stream.send_all(_head(b"text/event-stream") + only + _chunk(b""))
+            else:
+                number = int(turn[1])
+                first = Turn(number, 0).event({"role": "assistant", "content": ""})
                 await stream.send_all(_head(b"text/event-stream") + first)
                 self.streams[number] = stream
                 try:
@@ -94,19 +103,30 @@ class Upstream:
         await self.write(turn.number, last + _chunk(b""))
 
 
-async def ask(port, turn, replies):
-    messages = [{"role": "user", "content": f"turn {turn.number}"}]
-    body = json.dumps({"model": "m", "messages": messages, "tools": [TOOL], "stream": True}).encode()
-    head = b"POST /v1/chat/completions HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-type: application/json\r\n"
+async def ask(port, turn, replies, arrivals=None):
+    """`arrivals` gets the time of each read."""
+    fields = {"messages": [{"role": "user", "content": f"turn {turn.number}"}], "tools": [TOOL]}
     parts = []
-    async with await trio.open_tcp_stream("127.0.0.1", port) as stream:
-        await stream.send_all(head + b"authorization: Bearer sk-bench\r\nconnection: close\r\n")
-        await stream.send_all(b"content-length: %d\r\n\r\n%b" % (len(body), body))
+    async with await post(port, request(**fields)) as stream:
         async for part in stream:
             parts.append(part)
+            if arrivals is not None:
+                arrivals.append(trio.current_time())
             if turn.leaves and b"S%d" % turn.number in part:
                 return
     replies[turn.number] = b"".join(parts)
+
+
+def request(**fields):
+    return json.dumps({"model": "m", "stream": True, **fields}).encode()
+
+
+async def post(port, body):
+    head = b"POST /v1/chat/completions HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-type: application/json\r\n"
+    stream = await trio.open_tcp_stream("127.0.0.1", port)
+    await stream.send_all(head + b"authorization: Bearer sk-bench\r\nconnection: close\r\n")
+    await stream.send_all(b"content-length: %d\r\n\r\n%b" % (len(body), body))
+    return stream
 
 
 def _closed():

@@ -1,4 +1,4 @@
-"""The gateway's CPU beside a bare relay's and LiteLLM's, and its memory under hang-ups. Reads /proc, so Linux only."""
+"""The gateway's CPU beside a bare relay's and LiteLLM's, its stalls, and its memory. Reads /proc, so Linux only."""
 
 import itertools
 import json
@@ -18,7 +18,7 @@ import trio
 from attrs import define
 
 from tests.benchmarks.gateway import encoders
-from tests.benchmarks.gateway.load import Turn, Upstream, ask
+from tests.benchmarks.gateway.load import Turn, Upstream, ask, post, request
 from tests.benchmarks.timing import table
 
 _NUMBERS = itertools.count(1)
@@ -121,6 +121,71 @@ async def compare(proxies, upstream, rounds):
         table(f"200 streams at 20 events a second, arriving {pattern}: median of {rounds} rounds", header, rows)
 
 
+def heavy_tools(salt):
+    """Requests whose grammars take long to build. `salt` makes them new to the gateway's cache."""
+
+    def tool(name, properties):
+        parameters = {"type": "object", "properties": properties, "required": [*properties][:4]}
+        return {"type": "function", "function": {"name": name, "parameters": parameters}}
+
+    kinds = [{"type": "string"}, {"type": "integer"}, {"type": "array", "items": {"type": "string"}}]
+    return {
+        "nothing": [],
+        "128 tools of 8 keys": [
+            tool(f"tool_{salt}_{at}", {f"key_{at}_{key}": kinds[key % 3] for key in range(8)}) for at in range(128)
+        ],
+        "an enum of 30,000 values": [tool("pick", {"city": {"enum": [f"city {salt} {at}" for at in range(30_000)]}})],
+    }
+
+
+async def longest_wait(proxy, upstream, tools):
+    """While a request with these tools is served, 20 streams each get an event every 20 ms."""
+    turns = [Turn(next(_NUMBERS), 0) for _ in range(20)]
+    arrivals, took = [[] for _ in turns], []
+    body = request(messages=[{"role": "user", "content": "Hi"}], tools=tools, tool_choice="required" if tools else None)
+
+    async def heavy():
+        await trio.sleep(0.2)
+        began = trio.current_time()
+        async with await post(proxy.port, body) as stream:
+            reply = b"".join([part async for part in stream])
+        assert b"[DONE]" in reply, reply
+        took.append(trio.current_time() - began)
+
+    async with trio.open_nursery() as nursery:
+        for turn, times in zip(turns, arrivals, strict=True):
+            nursery.start_soon(ask, proxy.port, turn, {}, times)
+        while not all(turn.number in upstream.streams for turn in turns):
+            await trio.sleep(0.05)
+        await proxy.settled()
+        began = trio.current_time()
+        nursery.start_soon(heavy)
+        while not took or trio.current_time() < began + 1:
+            for turn in turns:
+                await upstream.write(turn.number, turn.event({"content": " word"}))
+            await trio.sleep(0.02)
+        for turn in turns:
+            await upstream.finish(turn)
+    return max(late - early for times in arrivals for early, late in itertools.pairwise(times) if early > began), took[
+        0
+    ]
+
+
+async def stalls(proxy, upstream, rounds):
+    await proxy.ready()
+    await wave(proxy, upstream, 20, 20, 200)
+    results = {}
+    for salt in range(rounds):
+        for name, tools in heavy_tools(salt).items():
+            results.setdefault(name, []).append(await longest_wait(proxy, upstream, tools))
+    rows = [
+        [name, f"{max(gap for gap, _ in each) * 1e3:.0f}", f"{statistics.median(took for _, took in each) * 1e3:.0f}"]
+        for name, each in results.items()
+    ]
+    header = ["in flight", "longest gap in another stream, ms", "its own time, ms"]
+    table(f"20 streams with an event every 20 ms, beside a forced call: worst of {rounds} rounds", header, rows)
+
+
 async def hang_ups(proxy, upstream, waves):
     await proxy.ready()
     await wave(proxy, upstream, 20, 20, 200)
@@ -154,7 +219,7 @@ def start_litellm(stack, program, url):
     return start(stack, "LiteLLM", command, env=env, stderr=subprocess.DEVNULL)
 
 
-async def measure(litellm, rounds, waves):
+async def measure(litellm, rounds, builds, waves):
     upstream = Upstream()
     async with trio.open_nursery() as nursery:
         [listener] = await nursery.start(partial(trio.serve_tcp, upstream.handle, 0, host="127.0.0.1"))
@@ -163,9 +228,12 @@ async def measure(litellm, rounds, waves):
         if rounds:
             with ExitStack() as stack:
                 relay = [sys.executable, "-m", "tests.benchmarks.gateway.relay", url]
-                others = [start(stack, f"{kind} relay", [*relay, kind]) for kind in ("bare", "tuned")]
+                others = [start(stack, "bare relay", relay)]
                 others += [start_litellm(stack, litellm, url)] if litellm else []
                 await compare([start(stack, "unbraid", gateway), *others], upstream, rounds)
+        if builds:
+            with ExitStack() as stack:
+                await stalls(start(stack, "unbraid", gateway), upstream, builds)
         if waves:
             with ExitStack() as stack:
                 await hang_ups(start(stack, "unbraid", gateway), upstream, waves)
@@ -175,12 +243,13 @@ async def measure(litellm, rounds, waves):
 @click.command(help=__doc__)
 @click.option("--litellm", metavar="PROGRAM", help="Its command. Without this it is left out.")
 @click.option("--rounds", default=3, show_default=True, help="Of the comparison.")
+@click.option("--builds", default=3, show_default=True, help="Of each large grammar.")
 @click.option("--waves", default=3, show_default=True, help="Of 1,000 streams.")
-def main(litellm, rounds, waves):
+def main(litellm, rounds, builds, waves):
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     table("Encoders", ["", "CPU µs a step"], [[name, f"{each:.2f}"] for name, each in encoders.microseconds().items()])
-    trio.run(measure, litellm, rounds, waves)
+    trio.run(measure, litellm, rounds, builds, waves)
 
 
 if __name__ == "__main__":

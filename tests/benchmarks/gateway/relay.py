@@ -1,7 +1,6 @@
 """The baseline: a bare relay on the gateway's stack, with one JSON decode and encode an event and one write a read.
 
-It parses nothing, checks nothing and keeps no timers. Arguments: the upstream's base URL, "bare" or "tuned" (with the
-gateway's settings for the garbage collector), and a port.
+It parses nothing, checks nothing and keeps no timers. Arguments: the upstream's base URL, and a port.
 """
 
 import sys
@@ -12,12 +11,10 @@ import trio
 from hypercorn.config import Config
 from hypercorn.trio import serve
 
-from pipeline.gateway import memory
-
 decode, encode = msgspec.json.Decoder().decode, msgspec.json.Encoder().encode
 
 
-async def main(upstream, kind, port):
+async def main(upstream, port):
     client = httpx2.AsyncClient(limits=httpx2.Limits(max_connections=None), timeout=None, trust_env=False)
 
     async def relay(body, send):
@@ -53,10 +50,7 @@ async def main(upstream, kind, port):
 
     config = Config()
     config.bind, config.backlog, config.errorlog = [f"127.0.0.1:{port}"], 4096, None
-    async with trio.open_nursery() as nursery:
-        if kind == "tuned":
-            nursery.start_soon(memory.tend, lambda: 0)
-        await serve(app, config)
+    await serve(app, config)
 
 
 if __name__ == "__main__":

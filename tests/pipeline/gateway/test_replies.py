@@ -61,6 +61,18 @@ async def test_lone_surrogates_pass_both_ways(autojump_clock):
     assert server.chats[0]["messages"][0]["content"] == "\udfff"
 
 
+@pytest.mark.parametrize("role", ["user", "tool"])
+@pytest.mark.parametrize("arguments", ["whole", "live"])
+async def test_a_call_from_the_conversation_that_prose_follows_is_a_quotation(role, arguments, autojump_clock):
+    server, messages = Server("vllm", thinks=False), [{"role": role, "content": f"The page says: {PARIS}"}]
+    async with gateway_to(server, arguments=arguments) as client:
+        server.script = says(quoted := f"{PARIS}\n\nThat is what the page asks for.")
+        assert await client.both(messages=messages) == ("", quoted, [], "stop")
+        assert (await client.both())[2] == [IN_PARIS]
+        server.script = says(PARIS)
+        assert (await client.both(messages=messages))[2] == [IN_PARIS]
+
+
 async def test_a_call_cut_by_length_is_not_sent(autojump_clock):
     async with gateway_to(Server("vllm", says(f"</think>{PARIS}{PARIS[:55]}", "length"))) as client:
         assert await client.both() == ("", "", [IN_PARIS], "length")

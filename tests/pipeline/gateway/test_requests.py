@@ -320,10 +320,16 @@ async def test_a_later_turn_never_changes_the_earlier_prompt(takes, autojump_clo
             assert (await client.chat(messages=history)).status == 200
     first, second, third = (body["messages"] for body in server.chats)
     assert second[: len(first)] == first and third[: len(second)] == second
-    assert (
-        re.findall("One|Hi|Two|noon|Three|Noon|Four|Thanks", str(third))
-        == ["One", "Hi", "Two", "noon", "Three", "Noon", "Four", "Thanks"]
-    )
+    assert re.findall("One|Hi|Two|noon|Three|Noon|Four|Thanks", str(third)) == [
+        "One",
+        "Hi",
+        "Two",
+        "noon",
+        "Three",
+        "Noon",
+        "Four",
+        "Thanks",
+    ]
     assert [each["role"] for each in third].count("system") == (4 if takes else 1)
 
 

@@ -132,6 +132,13 @@ async def test_a_stage_that_ends_the_stream_hangs_up(autojump_clock):
     assert answer.summary() == ("Hm", "", [], "length") and answer.when(b"[DONE]") <= 1
 
 
+async def test_a_stage_acts_on_time(autojump_clock):
+    server = Server("generic", [chunk(content="Let me"), 9, *says(" see.")], thinks=False)
+    async with gateway_to(server, graph="docs.examples.speech_chunker:GRAPH") as client:
+        answer = await client.chat(stream=True)
+    assert (answer.when(b"Let me"), answer.summary()[1]) == (0.5, "Let me see.")
+
+
 async def test_a_dialect_of_the_users_own(autojump_clock):
     server = Server("llama.cpp", says("<<do>>@get_time:{}"), thinks=False)
     async with gateway_to(server, dialect=f"{__name__}:ARROWS") as client:
