@@ -1,4 +1,4 @@
-"""Builds chat messages from a conversation that is written as blocks or items, and the request around them.
+"""Builds chat messages and tools from a request that is written in blocks or items.
 
 Each block is translated alone, whatever follows it. So a later turn never changes the earlier part of the prompt, and
 the server's prefix cache keeps working.
@@ -10,14 +10,17 @@ from pipeline.serving.serial import Json
 
 
 class History:
-    """Takes a conversation in order. What the assistant does between two other messages becomes one message."""
+    """Takes a conversation in order. Some templates want the roles to alternate, so user messages in a row become one.
+
+    So does all that the assistant does between two other messages.
+    """
 
     def __init__(self) -> None:
         self._messages: list[Json] = []
         self._reasoning: list[str] = []
         self._answers: list[str] = []
         self._calls: list[Json] = []
-        self._images: list[Json] = []  # from tool results, which can hold only text; the next user message shows them
+        self._images: list[Json] = []  # from tool results, which can hold only text; a user message shows them
 
     def think(self, text: str) -> None:
         self._show_images()
@@ -39,20 +42,21 @@ class History:
     def say(self, role: str, parts: list[Json]) -> None:
         """A user or system message."""
         self._end_assistant()
-        if role == "user":
-            parts, self._images = self._images + parts, []
         self._show_images()
-        only_text = all(part["type"] == "text" for part in parts)  # many templates take nothing but a string
-        self._messages.append({"role": role, "content": text_of(parts) if only_text else parts})
+        if role == "user" and self._messages and self._messages[-1]["role"] == role:
+            self._messages[-1]["content"] += parts
+        else:
+            self._messages.append({"role": role, "content": list(parts)})
 
     def messages(self) -> list[Json]:
         self._end_assistant()
         self._show_images()
-        return self._messages
+        return [message | {"content": _plainest(message["content"])} for message in self._messages]
 
     def _show_images(self) -> None:
-        if self._images:
-            self.say("user", [])
+        images, self._images = self._images, []
+        if images:
+            self.say("user", images)
 
     def _end_assistant(self) -> None:
         if self._reasoning or self._answers or self._calls:
@@ -94,6 +98,11 @@ def named_choice(name: str) -> Json:
 def without(fields: Json, names: Container[str]) -> Json:
     """The fields that are not null, less those with these names."""
     return {name: value for name, value in fields.items() if value is not None and name not in names}
+
+
+def _plainest(content: str | list[Json]) -> str | list[Json]:
+    """A string where that is enough, since many templates take nothing else."""
+    return content if isinstance(content, str) or any(part["type"] != "text" for part in content) else text_of(content)
 
 
 def _paragraphs(texts: list[str]) -> str:

@@ -97,14 +97,14 @@ def _translate(body: Any) -> tuple[Request, list[Json]]:
         history.say("system", [text_part(own.instructions)])
     for index, item in enumerate(items):
         _read_item(item, f"input[{index}]", history, tools)
-    if not history.messages():
+    if not (messages := history.messages()):
         raise RequestError("input", "must hold one message or more")
     shape = own.text and own.text.format
     if shape and shape.get("type") == "json_schema":
         shape = {"type": "json_schema", "json_schema": without(shape, ["type"])}
     functions = by_flat_name(tools)
     chat = {
-        "messages": history.messages(),
+        "messages": messages,
         "tools": list(map(as_function, functions.values())),
         "tool_choice": chat_choice(own.tool_choice),
         "max_tokens": own.max_output_tokens,

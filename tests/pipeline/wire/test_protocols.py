@@ -240,6 +240,11 @@ def test_the_model_is_told_when_all_of_its_tools_were_left_out():
     assert request.tools == [] and "cannot run on this server" in request.messages[0]["content"]
 
 
+def test_user_messages_in_a_row_become_one():
+    request = read(RESPONSES, input=[{"role": "user", "content": each} for each in ("You are in /tmp.", "Fix it.")])
+    assert request.messages == [{"role": "user", "content": "You are in /tmp.\n\nFix it."}]
+
+
 def test_the_reasoning_of_a_failed_reply_is_no_prefill():
     assert read(RESPONSES, input=CODEX["input"][:3]).messages[-1] == {"role": "user", "content": "Fix it."}
 
