@@ -46,8 +46,8 @@ class _Said(Struct):
 
 
 class _Result(Struct):
-    call_id: str
     output: str | list[_Part]
+    call_id: str | None = None
 
 
 class _Thought(Struct):
@@ -115,7 +115,7 @@ def _translate(body: Any) -> tuple[Request, list[Json]]:
 
 
 def _read_item(item: Json, where: str, history: History, tools: list[Json]) -> None:
-    """Items of any other type, such as the calls of hosted tools, are left out as those tools are."""
+    """An item of an unknown type shows its content. One with none, such as a hosted tool's call, is left out."""
     match item.get("type") or ("item_reference" if item.keys() == {"id"} else "message"):
         case "message":
             said = convert(item, _Said, where)
@@ -133,11 +133,16 @@ def _read_item(item: Json, where: str, history: History, tools: list[Json]) -> N
             history.call(call.call_id, call.flat_name, arguments)
         case "function_call_output" | "custom_tool_call_output":
             result = convert(item, _Result, where)
-            history.result(result.call_id, _parts(result.output))
+            if result.call_id is None:  # a chat template has no place for a result that answers no call
+                history.say("user", _parts(result.output))
+            else:
+                history.result(result.call_id, _parts(result.output))
         case "additional_tools" | "tool_search_output":
             tools += convert(item.get("tools"), list[Json], f"{where}.tools")
         case "item_reference":
             raise RequestError(f"{where}.id", _STATELESS)
+        case _ if item.get("content"):
+            history.say("user", _parts(convert(item | {"role": "user"}, _Said, where).content))
 
 
 def _parts(content: str | list[_Part]) -> list[Json]:

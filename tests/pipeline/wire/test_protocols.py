@@ -245,6 +245,11 @@ def test_user_messages_in_a_row_become_one():
     assert request.messages == [{"role": "user", "content": "You are in /tmp.\n\nFix it."}]
 
 
+def test_items_that_chat_has_no_role_for_keep_their_text():
+    items = [{"type": "not_yet_invented", "content": [text("One.")]}, {"type": "function_call_output", "output": "Two."}]
+    assert read(RESPONSES, input=items).messages == [{"role": "user", "content": "One.\n\nTwo."}]
+
+
 def test_the_reasoning_of_a_failed_reply_is_no_prefill():
     assert read(RESPONSES, input=CODEX["input"][:3]).messages[-1] == {"role": "user", "content": "Fix it."}
 
