@@ -246,7 +246,10 @@ def test_user_messages_in_a_row_become_one():
 
 
 def test_items_that_chat_has_no_role_for_keep_their_text():
-    items = [{"type": "not_yet_invented", "content": [text("One.")]}, {"type": "function_call_output", "output": "Two."}]
+    items = [
+        {"type": "not_yet_invented", "content": [text("One.")]},
+        {"type": "function_call_output", "output": "Two."},
+    ]
     assert read(RESPONSES, input=items).messages == [{"role": "user", "content": "One.\n\nTwo."}]
 
 
