@@ -1,5 +1,6 @@
 """Runs the gateway on hypercorn's trio worker, in one process or several that share a socket."""
 
+import gc
 import logging
 import multiprocessing
 import os
@@ -83,6 +84,7 @@ def _allow_many_sockets() -> None:
 def _work(settings: Settings, listener: socket.socket) -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     sys.setswitchinterval(_THREAD_TURN)
+    gc.freeze()  # or each full collection would hold up every stream while it went through the imported modules
     trio.run(_serve, settings, listener)
 
 

@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from bisect import bisect
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -141,7 +142,7 @@ def heavy_tools(salt):
 async def longest_wait(proxy, upstream, tools):
     """While a request with these tools is served, 20 streams each get an event every 20 ms."""
     turns = [Turn(next(_NUMBERS), 0) for _ in range(20)]
-    arrivals, took = [[] for _ in turns], []
+    arrivals, writes, took = [[] for _ in turns], [], []
     body = request(messages=[{"role": "user", "content": "Hi"}], tools=tools, tool_choice="required" if tools else None)
 
     async def heavy():
@@ -163,12 +164,11 @@ async def longest_wait(proxy, upstream, tools):
         while not took or trio.current_time() < began + 1:
             for turn in turns:
                 await upstream.write(turn.number, turn.event({"content": " word"}))
+            writes.append(trio.current_time())
             await trio.sleep(0.02)
         for turn in turns:
             await upstream.finish(turn)
-    return max(late - early for times in arrivals for early, late in itertools.pairwise(times) if early > began), took[
-        0
-    ]
+    return max(times[bisect(times, written)] - written for times in arrivals for written in writes), took[0]
 
 
 async def stalls(proxy, upstream, rounds):
@@ -182,7 +182,7 @@ async def stalls(proxy, upstream, rounds):
         [name, f"{max(gap for gap, _ in each) * 1e3:.0f}", f"{statistics.median(took for _, took in each) * 1e3:.0f}"]
         for name, each in results.items()
     ]
-    header = ["in flight", "longest gap in another stream, ms", "its own time, ms"]
+    header = ["in flight", "longest wait of another stream's event, ms", "its own time, ms"]
     table(f"20 streams with an event every 20 ms, beside a forced call: worst of {rounds} rounds", header, rows)
 
 
