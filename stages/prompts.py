@@ -96,7 +96,7 @@ def _last(markers: Iterable[str], text: str, start: int = 0) -> re.Match[str] | 
     return max(_all(markers, text, start), key=re.Match.end, default=None)
 
 
-def _ending(markers: Iterable[str], text: str) -> re.Match[str] | None:
+def ending(markers: Iterable[str], text: str) -> re.Match[str] | None:
     found = _last(markers, text, max(len(text) - _EDGE, 0))
     return found if found and found.end() == len(text) else None
 
@@ -125,9 +125,9 @@ def _last_turn(text: str) -> tuple[Turns | None, str]:
 
 def _generation_prompts(tail: str) -> list[Turns]:
     """The ways of marking turns in which this text ends by opening the model's turn. Think markers may follow that."""
-    if found := [turns for turns in _SIGNS if _ending(turns.assistant, tail)]:
+    if found := [turns for turns in _SIGNS if ending(turns.assistant, tail)]:
         return found
-    think = _ending((marker for think in _THINKS for marker in (think.opener, *think.closer)), tail)
+    think = ending((marker for think in _THINKS for marker in (think.opener, *think.closer)), tail)
     return _generation_prompts(tail[: think.start()].rstrip()) if think else []
 
 
@@ -139,7 +139,7 @@ def _open_think(text: str, begun: str, thinks: tuple[Think, ...]) -> bool:
             return all(_is_quoted(closer) for closer in _all(think.closer, begun))
     # A marker that is made of words opens a block only at the start of a turn.
     return bool(
-        _ending((think.opener for think in thinks if not think.opener[-1].isalpha() or "<" in think.opener), text)
+        ending((think.opener for think in thinks if not think.opener[-1].isalpha() or "<" in think.opener), text)
     )
 
 

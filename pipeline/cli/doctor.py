@@ -18,11 +18,11 @@ _KEY = "UNBRAID_API_KEY"  # not OPENAI_API_KEY, which may be meant for another s
 @upstream_options
 @click.option("--model", help="The model to try.  [default: the first that the server lists]")
 def command(model: str | None, **options: Any) -> None:
-    """Try an upstream, and say what the gateway can do with it."""
+    """Try an upstream, alone and through the gateway, and say which is better."""
     settings = settings_from(options)
     import trio
 
-    from pipeline.gateway.doctor import Doctor, Finding
+    from pipeline.gateway.doctor import Finding, examine
     from pipeline.gateway.failure import Failure
 
     changes: list[str] = []
@@ -34,12 +34,10 @@ def command(model: str | None, **options: Any) -> None:
 
     key = os.environ.get(_KEY, "").strip()
     try:
-        trio.run(
-            Doctor(settings, [(b"authorization", b"Bearer " + os.fsencode(key))] if key else []).examine, model, report
-        )
+        trio.run(examine, settings, [(b"authorization", b"Bearer " + os.fsencode(key))] if key else [], model, report)
     except Failure as failure:
         hints = {401: f"set {_KEY}", 403: f"set {_KEY}", 404: "check the URL's path, and --model"}
-        hint = hints.get(failure.status, "check that the server is up at this URL")
+        hint = hints.get(failure.status, "check that the server is up at this URL, and name a model with --model")
         raise fail(f"{settings.upstream}: {failure.message[:500]}; {hint}") from None
     for change in dict.fromkeys(changes) or ["nothing"]:
         click.echo(f"{'change:':9}{change}")

@@ -1,31 +1,42 @@
-"""Tells the engine whether one request's reasoning has ended, from token ids alone.
+"""Tells the engine when one request's reasoning has ended, which is when its grammar starts to bind.
 
-The engine asks at every step, in its scheduling loop. With speculative decoding it also asks about tokens that it then
-takes back, which a parser cannot unread. So the parser is left behind while no closer is near, and catches up when one
-is. It starts again only if a token that it read was taken back.
+The gate must open at the closer itself, before the next token is chosen. So it cannot wait, as the parser does, to see
+whether a sentence goes on from the closer. It asks the parser what the closer would be if none did. It stays shut at a
+closer that is still in doubt then. If that one proves real after the answer has begun, the gate never opens, because a
+grammar cannot start in the middle.
+
+With speculative decoding the engine also asks about *drafts*: tokens that it may take back, which a parser cannot
+unread. They are read only when they may hold a closer, and the gate starts again if one that it read is taken back.
 """
 
 from collections.abc import Sequence
 
 from pipeline._inline import Parser
-from pipeline.vllm.tokens import TAIL, Tokens
+from pipeline.serving.vocabulary import Decoder
+from pipeline.vllm.prompt import Prompt
+from stages.prompts import ending
 
-_CONTEXT = 4  # tokens before a piece, which can change how it decodes
+_RECENT = 128  # characters: enough for any closer and what stands next to it
+_MENTIONING = tuple(" `'\"“‘")  # after one of these, only what follows can show what a closer is
+_NEW_SENTENCE = "A"
+_ANY_TOOL = [{"type": "function", "function": {"name": "any"}}]  # so that a closer in a call's value is seen to be one
 
 
 class Gate:
-    def __init__(self, tokens: Tokens, prompt: Sequence[int]) -> None:
-        self._tokens, self._origin, self._place = tokens, len(prompt), tokens.place_after(prompt)
+    def __init__(self, prompt: Prompt) -> None:
+        self._prompt, self._origin = prompt, len(prompt.ids)
+        self._closers = [closer for think in prompt.dialect.think for closer in think.closer]
         self._restart()
 
     def _restart(self) -> None:
-        self._is_thinking = self._place == "reasoning"
-        self._parser = Parser(dialect=self._tokens.dialect, start="reasoning" if self._is_thinking else "content")
+        self._parser = Parser(tools=_ANY_TOOL, **self._prompt.options)
+        self._decoder = Decoder(self._prompt.vocabulary)
+        self._recent = "\n"
         self._read = self._origin  # how many tokens the parser is past
         self._drafts: list[int] = []  # the last of those, if they may yet be taken back
-        self._end = self._origin if self._place == "answer" else None  # how many it took to end the reasoning
+        self._end = self._origin if self._prompt.place == "answer" else None  # how many it took to open the gate
 
-    def has_ended(self, ids: Sequence[int], settled: int) -> bool:
+    def is_open(self, ids: Sequence[int], settled: int) -> bool:
         """`ids` are the prompt and the output. The first `settled` of them will never change."""
         if self._drafts:
             first = self._read - len(self._drafts)
@@ -34,25 +45,27 @@ class Gate:
                 del self._drafts[: max(settled - first, 0)]
             else:
                 self._restart()
-        if self._end is None and self._may_end(ids, settled):
-            for upto in range(settled, len(ids) + 1):
-                if self._end is None and upto > self._read:
-                    self._feed(ids, upto, settled)
+        self._read_to(ids, settled, settled)
+        if self._may_open(ids[self._read :]):
+            self._read_to(ids, len(ids), settled)
         return self._end is not None and self._end <= len(ids)
 
-    def _may_end(self, ids: Sequence[int], settled: int) -> bool:
-        if not self._is_thinking:
-            return True
-        text = self._tokens.text(ids[max(settled - TAIL, self._origin) :])
-        return any(closer in text for closer in self._tokens.closers)
+    def _may_open(self, drafts: Sequence[int]) -> bool:
+        text = self._recent + self._prompt.vocabulary.decode(drafts)
+        return any(closer.partition(" ")[0].partition("{")[0] in text for closer in self._closers)
 
-    def _feed(self, ids: Sequence[int], upto: int, settled: int) -> None:
-        start = max(self._read - _CONTEXT, self._origin)
-        before, text = (self._tokens.text(ids[start:end]) for end in (self._read, upto))
-        if text.endswith("\ufffd"):  # the next token may complete a character
-            return
-        self._is_thinking |= bool(self._parser.feed(text[len(before) :]).reasoning)
-        self._drafts += ids[max(self._read, settled) : upto]
-        self._read = upto
-        if self._parser.reasoning_ended:
-            self._end = upto
+    def _read_to(self, ids: Sequence[int], upto: int, settled: int) -> None:
+        parser = self._parser
+        while self._read < upto and self._end is None and not parser.reasoning_ended:
+            token = ids[self._read]
+            self._drafts += [token] * (self._read >= settled)
+            self._read += 1
+            if token in self._prompt.vocabulary.markers:
+                parser.feed(self._decoder.flush())
+            parser.feed(piece := self._decoder.decode(token))
+            self._recent = (self._recent + piece)[-_RECENT:]
+            if closer := ending(self._closers, self._recent.rstrip()):
+                if closer.end() == len(self._recent) and not self._recent.endswith(_MENTIONING, 0, closer.start()):
+                    parser.feed(_NEW_SENTENCE)
+                if parser.reasoning_ended:
+                    self._end = self._read

@@ -1,25 +1,21 @@
-"""vLLM's `Parser` over the inline runner. The server makes one for each choice of each request."""
+"""vLLM's `Parser`. The server makes one to adjust each request, and one for each choice of its reply."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from vllm.entrypoints.generate.base.protocol import DeltaFunctionCall, DeltaMessage, DeltaToolCall, FunctionCall
-from vllm.exceptions import VLLMValidationError
-from vllm.logger import init_logger
+from vllm.exceptions import GenerationError, VLLMValidationError
 from vllm.parser.abstract_parser import Parser
-from vllm.sampling_params import StructuredOutputsParams
-from vllm.tool_parsers.utils import get_function_tools
 
-from pipeline import _inline as inline
-from pipeline import grammar
-from pipeline.vllm.formats import forced_dialect, served_dialect
-from pipeline.vllm.tokens import Place, tokens_of
-from stages.events import Note, ToolCall
-from stages.options import OptionArguments, Options
-from stages.spans import Reason
-
-_logger = init_logger("vllm.unbraid")  # vLLM sets up only the loggers under its own
-_LOST_CALLS = ("cut_off_call", "malformed_call", "stranded_call", "missing_call")
+from pipeline.serving.chunks import marked_only
+from pipeline.serving.request import Request
+from pipeline.serving.vocabulary import end_tokens, vocabulary_of
+from pipeline.vllm.constraints import constrains_calls, constraint, has_grammar
+from pipeline.vllm.output import Ending, MissingCall, Output
+from pipeline.vllm.prompt import Prompt
+from stages.events import Step, ToolCall
+from stages.options import OptionArguments
+from stages.tools import Tools
 
 
 class UnbraidParser(Parser):  # type: ignore[misc]
@@ -27,50 +23,41 @@ class UnbraidParser(Parser):  # type: ignore[misc]
 
     def __init__(self, tokenizer: Any, tools: Any = None, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, tools, *args, **kwargs)
-        self._tokens = tokens_of(tokenizer, served_dialect())
-        self._asked_to_think = (kwargs.get("chat_template_kwargs") or {}).get("enable_thinking") is True
-        self._prompt: Sequence[int] = ()
-        self._stream: inline.Parser | None = None
-        self._last_token: int | None = None
-        self._uncounted: list[str] = []  # reasoning
-        self._counted = 0
+        self._vocabulary = vocabulary_of(tokenizer)
+        self._prompt = Prompt(self._vocabulary, ())
+        # A template with this switch closes the think block itself when the switch is off.
+        template = str(getattr(tokenizer, "chat_template", ""))
+        thinks_unless_told = "enable_thinking" in template and "</think>" in template
+        self._will_think = (kwargs.get("chat_template_kwargs") or {}).get("enable_thinking", thinks_unless_told) is True
+        self._output: Output | None = None
+        self._is_streaming = False
+        self._ids: list[int] = []  # of that output
 
     def set_prompt_token_ids(self, prompt_token_ids: Sequence[int]) -> None:
-        self._prompt = prompt_token_ids
+        if prompt_token_ids is not self._prompt.ids:
+            self._prompt = Prompt(self._vocabulary, prompt_token_ids)
 
     def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
-        return self._tokens.place_after(input_ids) == "answer"
+        return Prompt(self._vocabulary, input_ids).place == "answer"
 
     def adjust_request(self, request: Any) -> Any:
         request.skip_special_tokens = False  # some models' markers are special tokens
         if hasattr(request, "spaces_between_special_tokens"):
             request.spaces_between_special_tokens = False
+        prompt, answer_format = self._prompt, request.extract_structured_outputs()
+        # A gate is of no use if the model may not think: it would open one token into an answer that nothing bound.
+        may_not_think = prompt.place == "fresh" and not (answer_format and self._will_think)
         try:
-            options = self._options(request)
-            if Options(**options).tools.must_call:
-                self._force_call(request, options)
-            elif self._place() == "fresh" and request.extract_structured_outputs() and not self._asked_to_think:
-                # If the model does not think, the gate would open one token into an answer that was not constrained.
-                request._grammar_from_parser = True
+            asked = self._asked(request)
+            if constrains_calls(asked, prompt, self.tool_strict_level):
+                may_not_think |= prompt.place == "fresh" and asked.forced
+                is_gated = not may_not_think and self.reasoning_parser is not None and request.include_reasoning
+                request.structured_outputs = constraint(asked, prompt, self.tool_strict_level, is_gated, answer_format)
+                setattr(request, "response_format" if hasattr(request, "response_format") else "text", None)
         except ValueError as error:
             raise VLLMValidationError(f"unbraid: {error}", parameter="tools") from None
+        request._grammar_from_parser = may_not_think  # vLLM's switch for binding from the first token
         return request
-
-    def _force_call(self, request: Any, options: OptionArguments) -> None:
-        """Behind the gate the grammar is the calls alone. Where the gate cannot be used, it is the whole turn."""
-        place = self._place()
-        is_gated = place in ("reasoning", None) and self.reasoning_parser is not None and request.include_reasoning
-        may_think = place != "answer" and not is_gated
-        text = grammar.gbnf(
-            options["tools"] or (),
-            options["tool_choice"],
-            forced_dialect(self._tokens.dialect, self._tokens.text(self._prompt), may_think),
-            options["start"] if may_think else "content",
-            parallel_tool_calls=request.parallel_tool_calls is not False,
-        )
-        request.structured_outputs = StructuredOutputsParams(grammar=text)
-        request._grammar_from_parser = not is_gated  # vLLM's switch for constraining from the first token
-        setattr(request, "response_format" if hasattr(request, "response_format") else "text", None)
 
     def parse(
         self,
@@ -79,15 +66,10 @@ class UnbraidParser(Parser):  # type: ignore[misc]
         enable_auto_tools: bool = False,
         model_output_token_ids: Sequence[int] = (),
     ) -> tuple[str | None, str | None, list[Any] | None]:
-        if model_output_token_ids:
-            finish = self._finish_at(model_output_token_ids[-1], request)
-        else:
-            finish = self._finish_by_budget(model_output, request)
-        message = inline.parse(model_output, finish=finish, **self._options(request))
-        _log(message.notes)
-        self._uncounted, self._counted = [message.reasoning], 0
-        calls = [FunctionCall(id=call.id, name=call.name, arguments=call.arguments) for call in message.tool_calls]
-        return message.reasoning or None, message.content or None, calls or None
+        self._is_streaming = False
+        step = self._read(model_output, model_output_token_ids, request, is_last=True)
+        calls = [FunctionCall(id=call.id, name=call.name, arguments=call.arguments) for call in _calls(step)]
+        return step.reasoning or None, step.content or None, calls or None
 
     def parse_delta(
         self,
@@ -98,73 +80,71 @@ class UnbraidParser(Parser):  # type: ignore[misc]
         *,
         finished: bool,
     ) -> Any:
-        if self._stream is None:
-            self._prompt = prompt_token_ids or self._prompt
-            self._stream = inline.Parser(**self._options(request))
-        if delta_token_ids:
-            self._last_token = delta_token_ids[-1]
-        if finished:
-            step = self._stream.finish(self._finish_at(self._last_token, request), delta_text)
-            self._stream = None
-        else:
-            step = self._stream.feed(delta_text)
-        if not step.events:
-            return None
-        _log(step.notes)
-        if reasoning := step.reasoning:
-            self._uncounted.append(reasoning)
+        if prompt_token_ids and not self._is_streaming:
+            self.set_prompt_token_ids(prompt_token_ids)
+        step = self._read(delta_text, delta_token_ids, request, finished)
         fields = {
-            "reasoning": request.include_reasoning and reasoning,
+            "reasoning": request.include_reasoning and step.reasoning,
             "content": step.content,
-            "tool_calls": [_delta(event) for event in step.events if type(event) is ToolCall],
+            "tool_calls": [_delta(call) for call in _calls(step)],
         }
         # vLLM sends every field that was set, even an empty one.
         fields = {name: value for name, value in fields.items() if value}
         return DeltaMessage(**fields) if fields else None
 
     def count_reasoning_tokens(self, token_ids: Sequence[int]) -> int:
-        """The reasoning so far, encoded again. vLLM may ask at every step."""
-        if text := "".join(self._uncounted):
-            self._counted += self._tokens.count(text)
-        self._uncounted = []
-        return min(self._counted, len(token_ids))
+        return self._output.count.tokens if self._output else 0
 
-    def _place(self) -> Place | None:
-        return self._tokens.place_after(self._prompt) if self._prompt else None
+    def _read(self, text: str, ids: Sequence[int], request: Any, is_last: bool) -> Step:
+        if self._output is None or not self._is_streaming:
+            asked = self._asked(request)
+            self._output, self._ids = Output(self._vocabulary, asked, self._options(asked, request)), []
+        self._is_streaming = not is_last
+        self._ids += ids
+        try:
+            return self._output.read(text, ids, self._ending(text, request) if is_last else None)
+        except MissingCall as error:
+            raise GenerationError(str(error)) from None  # a 500, which clients retry
 
-    def _options(self, request: Any) -> OptionArguments:
-        offered = get_function_tools(request.tools or ()) if self.tool_parser is not None else ()
-        functions = [getattr(tool, "function", tool) for tool in offered]  # the Responses API has no inner object
-        choice, place = request.tool_choice, self._place()
-        if not (choice is None or isinstance(choice, str)):
-            name = getattr(getattr(choice, "function", choice), "name", None)
-            choice = {"function": {"name": name}} if name else "auto"
-        return {
-            "tools": [{"function": {"name": each.name, "parameters": each.parameters}} for each in functions],
-            "tool_choice": choice if choice and self.tool_parser is not None else "none",  # under null vLLM drops calls
-            "dialect": self._tokens.dialect,
-            "start": "unknown" if place is None else "reasoning" if place == "reasoning" else "content",
-        }
+    def _asked(self, request: Any) -> Request:
+        """The request's tools and what it says of them. Under a null `tool_choice` vLLM drops every call."""
+        tools = Tools(request.tools, (self.tool_parser is not None and request.tool_choice) or "none")
+        return Request(
+            messages=[{}],
+            tools=[{"type": "function", "function": tool._asdict()} for tool in tools.offered()],
+            tool_choice="required" if tools.must_call else "auto",
+            parallel=request.parallel_tool_calls is not False,
+        )
 
-    def _finish_at(self, last_token: int | None, request: Any) -> Reason:
-        """Whatever else ends a stream cuts it off: the budget, a client's stop string or token, an abort."""
-        has_ended = last_token is not None and not request.ignore_eos and self._tokens.ends_turn(last_token)
-        return "stop" if has_ended else "length"
+    def _options(self, asked: Request, request: Any) -> OptionArguments:
+        prompt = self._prompt
+        options: OptionArguments = {**prompt.options, "tools": asked.tools, "tool_choice": asked.tool_choice}
+        if asked.forced and not has_grammar(prompt.dialect, "required"):  # so the call is in plain JSON
+            return {**options, "prompt": None, "dialect": "auto", "start": prompt.start}
+        if request.extract_structured_outputs() and not constrains_calls(asked, prompt, self.tool_strict_level):
+            return {**options, "prompt": None, "dialect": marked_only(prompt.dialect), "start": prompt.start}
+        return options
 
-    def _finish_by_budget(self, text: str, request: Any) -> Reason:
-        """For a caller that gives no token ids."""
-        names = ("max_completion_tokens", "max_tokens", "max_output_tokens")
-        budget = next(filter(None, map(request.model_dump(include=set(names)).get, names)), None)
-        return "length" if request.stop or (budget and self._tokens.count(text) >= budget) else "stop"
+    def _ending(self, text: str, request: Any) -> Ending:
+        """vLLM does not say why an output ended, so this looks at its last tokens."""
+        ids, stops = self._ids, [request.stop] if isinstance(request.stop, str) else request.stop or []
+        if not ids:  # a caller that gives only text
+            names = ("max_completion_tokens", "max_tokens", "max_output_tokens")
+            budget = next(filter(None, (getattr(request, name, None) for name in names)), None)
+            is_full = budget and len(self.model_tokenizer.encode(text, add_special_tokens=False)) >= budget
+            return "ran out" if is_full else "stopped" if stops else "ended"
+        has_ended = ids[-1] in end_tokens(self._vocabulary, self._prompt.dialect) and not request.ignore_eos
+        written = self._vocabulary.decode(ids[: len(ids) - has_ended]) if stops else ""
+        if any(stop in written for stop in stops):
+            return "stopped"
+        is_stop_token = ids[-1] in (getattr(request, "stop_token_ids", None) or ())
+        return "ended" if has_ended else "stopped" if is_stop_token else "ran out"
+
+
+def _calls(step: Step) -> list[ToolCall]:
+    return [event for event in step.events if type(event) is ToolCall]
 
 
 def _delta(call: ToolCall) -> Any:
     function = DeltaFunctionCall(name=call.name, arguments=call.arguments)
     return DeltaToolCall(index=call.index, id=call.id, type="function", function=function)
-
-
-def _log(notes: Sequence[Note]) -> None:
-    """The model's text stays out of the log."""
-    for note in notes:
-        log = _logger.warning if note.kind in _LOST_CALLS else _logger.debug
-        log("%s at character %d of the output", note.kind, note.offset)

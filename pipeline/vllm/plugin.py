@@ -3,8 +3,8 @@
 vLLM joins a reasoning parser and a tool parser with a class that shows neither of them enough. In a stream the first is
 not shown the request, so it cannot tell a call from a quotation, and the second is not shown the reasoning. Neither is
 shown the last token of a whole reply, which says whether it was cut off. vLLM reads its own newer formats with one
-`Parser` for both, but has no registry for those. So the two classes here stand for `UnbraidParser`, and `register` wraps
-`ParserManager.get_parser` to put it in their place.
+`Parser` for both, but has no registry for those. So the two classes here stand for `UnbraidParser`, and `register`
+wraps `ParserManager.get_parser` to put it in their place.
 """
 
 from collections.abc import Iterable, Sequence
@@ -14,10 +14,11 @@ from vllm.parser.abstract_parser import DelegatingParser
 from vllm.reasoning import ReasoningParser
 from vllm.tool_parsers import ToolParser
 
-from pipeline.vllm.formats import served_dialect
+from pipeline.serving.vocabulary import vocabulary_of
 from pipeline.vllm.gate import Gate
 from pipeline.vllm.parser import UnbraidParser
-from pipeline.vllm.tokens import tokens_of
+from pipeline.vllm.prompt import Prompt, served_dialect
+from stages.dialects import Think
 
 
 class _Half:
@@ -43,25 +44,30 @@ class ReasoningHalf(_Half, ReasoningParser):  # type: ignore[misc]
 
     def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, *args, **kwargs)
-        self._tokens = tokens_of(tokenizer, served_dialect())
+        self._vocabulary = vocabulary_of(tokenizer)
         self._gate: Gate | None = None
 
     @property
     def reasoning_start_str(self) -> str | None:
-        return next((think.opener for think in self._tokens.dialect.think), None)
+        """This and the next are what vLLM's thinking budget looks for and writes."""
+        return next((think.opener for think in self._thinks()), None)
 
     @property
     def reasoning_end_str(self) -> str | None:
-        return next((think.closer[0] for think in self._tokens.dialect.think), None)
+        return next((think.closer[0] for think in self._thinks()), None)
+
+    def _thinks(self) -> list[Think]:
+        """Those whose closer is a token of this model come first."""
+        return sorted(served_dialect().think, key=lambda think: think.closer[0] not in self._vocabulary.marker_tokens)
 
     def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
-        return self._tokens.place_after(input_ids) == "answer"
+        return Prompt(self._vocabulary, input_ids).place == "answer"
 
     def is_reasoning_end_streaming(self, input_ids: Sequence[int], delta_ids: Iterable[int]) -> bool:
         settled = len(input_ids) - len(list(delta_ids))
         if self._gate is None:
-            self._gate = Gate(self._tokens, input_ids[:settled])
-        return self._gate.has_ended(input_ids, settled)
+            self._gate = Gate(Prompt(self._vocabulary, input_ids[:settled]))
+        return self._gate.is_open(input_ids, settled)
 
 
 class ToolHalf(_Half, ToolParser):  # type: ignore[misc]

@@ -31,6 +31,8 @@ class Script:
         self._outputs, self.size, self.prompts = outputs, size, []
 
     def answer(self, prompt):
+        if "Reply with only the word OK" in prompt:  # the gateway's own probe, which takes nothing from the script
+            return "Easy.\n</think>\n\nOK" if prompt.rstrip().endswith("<think>") else "OK"
         self.prompts.append(prompt)
         return self._outputs[min(len(self.prompts), len(self._outputs)) - 1]
 

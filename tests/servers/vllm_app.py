@@ -4,6 +4,8 @@ from argparse import Namespace
 
 from fastapi import FastAPI
 from vllm.entrypoints.openai.chat_completion.api_router import router as chat_routes
+from vllm.entrypoints.openai.completion.api_router import router as completion_routes
+from vllm.entrypoints.openai.completion.serving import OpenAIServingCompletion
 from vllm.entrypoints.openai.models.api_router import router as model_routes
 from vllm.entrypoints.serve.exception_handling.register import init_exception_handler
 from vllm.entrypoints.serve.tokenize.api_router import router as token_routes
@@ -17,13 +19,16 @@ def build(folder, script):
     app = FastAPI()
     app.state.args = Namespace(log_error_stack=False)
     init_exception_handler(app)
-    for routes in (chat_routes, model_routes, token_routes):
+    for routes in (chat_routes, completion_routes, model_routes, token_routes):
         app.include_router(routes)
 
     def restart(reasoning_parser, tool_parser):
         server = Server(folder, reasoning_parser or "", tool_parser)
         server.engine.write = lambda prompt: (script.answer(prompt), script.size)
         app.state.openai_serving_chat, app.state.openai_serving_models = server.chat_handler, server.models
+        app.state.openai_serving_completion = OpenAIServingCompletion(
+            server.engine, server.models, online_renderer=server.renderer, request_logger=None
+        )
         app.state.serving_tokenization = ServingTokenization(
             server.models, server.renderer, chat_template=None, chat_template_content_format="auto"
         )

@@ -1,5 +1,6 @@
-"""`unbraid doctor`, against scripted servers that are well and unwell."""
+"""`unbraid doctor`, against scripted servers that are well and unwell. tests/servers has it try real ones."""
 
+import json
 from functools import partial
 
 import pytest
@@ -7,27 +8,35 @@ import trio
 from click.testing import CliRunner
 
 from pipeline.cli import main
-from pipeline.gateway.doctor import Doctor
+from pipeline.gateway.doctor import examine
 from pipeline.gateway.settings import Settings
 from tests.pipeline.gateway.loopback import serving
-from tests.pipeline.gateway.scripted import DONE, Refusal, Server, chunk, usage
+from tests.pipeline.gateway.scripted import DONE, Refusal, Server, call, chunk, usage
+
+PARSED = [{"index": 0, "id": "1", "function": {"name": "get_weather", "arguments": '{"city": "Paris"}'}}]
 
 
-def patient(kind, text="Hm</think>Hi", finish="stop", field="content", obeys=True, prints_tools=True, **how):
+def patient(kind, writes=None, parses=False, obeys=True, prints_tools=True, **how):
+    """`writes` is the model's call. With `parses`, the server reads it unless it is asked for raw text."""
+
     def script(body):
-        bound = obeys and {"grammar", "ebnf", "structured_outputs"} & set(body)
-        tokens = 50 if prints_tools and body.get("tools") else 10
-        said = chunk(content="quince") if bound else chunk(**{field: text})
-        return [said, chunk(finish), usage(usage={"prompt_tokens": tokens}), DONE]
+        said, counts = {"content": "Hm</think>Hi"}, {"prompt_tokens": 50 if prints_tools and body.get("tools") else 10}
+        if obeys and "quince" in json.dumps(body):
+            said = {"content": "quince"}
+        elif body.get("tools") and parses and body.get("tool_choice") != "none":
+            said = {"tool_calls": PARSED}
+        elif body.get("tools"):
+            said = {"content": "Hm</think>" + (writes or call(city="Paris"))}
+        if body.get("stream"):
+            return [chunk(**said), chunk("stop"), usage(usage=counts), DONE]
+        return {"choices": [{"message": said, "finish_reason": "stop"}], "usage": counts}
 
     return Server(kind, script, **how)
 
 
-async def examine(server, **settings):
+async def examined(server, model=None, **settings):
     findings = []
-    await Doctor(Settings(upstream="http://127.0.0.1:1", **settings), [], server.transport).examine(
-        None, findings.append
-    )
+    await examine(Settings(upstream="http://127.0.0.1:1", **settings), [], model, findings.append, server.transport)
     return {each.topic: each.found for each in findings}, {each.topic: each.change for each in findings if each.change}
 
 
@@ -39,8 +48,9 @@ async def command(server, *flags, **env):
 
 
 @pytest.mark.parametrize("kind", ["vllm", "sglang", "llama.cpp"])
-async def test_a_server_that_is_well(kind):
-    found, changes = await examine(patient(kind))
+async def test_a_server_with_no_parser_is_better_through_the_gateway(kind):
+    found, changes = await examined(patient(kind))
+    alone = "refused with 400 (tool_choice requires --tool-call-parser)" if kind == "vllm" else "no call"
     assert not changes
     assert found == {
         "server": f"{kind}; model m",
@@ -48,6 +58,9 @@ async def test_a_server_that_is_well(kind):
         "start": "inside reasoning (thinking on: inside reasoning; off: in the answer), by the rendered prompt",
         "grammar": "obeyed",
         "forcing": "by a grammar for qwen3-xml calls",
+        "call": f"alone: {alone}; through the gateway: a valid call",
+        "forced": f"alone: {alone}; through the gateway: a valid call",
+        "better": "the gateway",
     }
 
 
@@ -56,19 +69,34 @@ async def test_a_server_that_is_well(kind):
     [
         (patient("llama.cpp", prints_tools=False), {}, "tools", "do not reach", "chat template"),
         (patient("llama.cpp", obeys=False), {}, "grammar", "ignored", "structured output"),
-        (patient("llama.cpp", form="[TOOL_CALLS]"), {}, "forcing", "left to the server", None),
-        (patient("vllm", field="reasoning"), {}, "start", "splits off reasoning", None),
+        (patient("llama.cpp", form=""), {}, "forcing", "left to the server", None),
+        (patient("vllm", splits=True), {}, "start", "splits off reasoning", None),
         (patient("vllm"), {"profile": "generic"}, "tools", "refused with 400", "--profile"),
         (patient("sglang"), {"profile": "llama.cpp"}, "server", "as given", "it is sglang"),
-        (patient("generic"), {}, "start", "--start reasoning", None),
-        (patient("generic", "Hi"), {}, "start", "--start content", None),
-        (patient("generic", "Let me", "length"), {}, "start", "unknown", "--start"),
+        (patient("generic"), {}, "start", "inside reasoning, by a short reply", None),
+        (patient("ollama"), {}, "server", "ollama", None),
+        (patient("llama.cpp", parses=True), {}, "better", "equally well", None),
+        (patient("llama.cpp", "A form of its own", parses=True), {}, "better", "the server alone", "--dialect"),
+        (patient("llama.cpp", "No call"), {}, "better", "neither", "forced calls fail"),
+        (patient("llama.cpp", call(days=2)), {}, "call", "gateway: a call that does not fit the tool", None),
     ],
 )
 async def test_what_is_found_and_what_to_change(server, settings, topic, finding, change):
-    found, changes = await examine(server, **settings)
+    found, changes = await examined(server, **settings)
     assert finding in found[topic]
     assert change in changes[topic] if change else topic not in changes
+
+
+@pytest.mark.parametrize("listing", [Refusal(500, b"Internal Server Error"), Refusal(200, b"<html>"), {"data": 5}])
+@pytest.mark.parametrize("model", [None, "m"])
+async def test_a_broken_list_of_models_is_survived(listing, model):
+    class Unlisted(Server):
+        def answer(self, path, headers, body):
+            return listing if path == "/v1/models" else super().answer(path, headers, body)
+
+    found, _ = await examined(Unlisted("generic", patient("generic").script), model)
+    assert f"model {model or 'not named'}" in found["server"]
+    assert found["better"] == "the gateway"
 
 
 async def test_the_command_exits_1_only_if_there_is_something_to_change():

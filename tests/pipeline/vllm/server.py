@@ -16,6 +16,7 @@ from vllm.entrypoints.openai.models.protocol import BaseModelPath
 from vllm.entrypoints.openai.models.serving import OpenAIServingModels
 from vllm.entrypoints.openai.responses.protocol import ResponsesRequest
 from vllm.entrypoints.openai.responses.serving import OpenAIServingResponses
+from vllm.exceptions import VLLMValidationError
 from vllm.renderers.online_renderer import OnlineRenderer
 from vllm.v1.core.sched.utils import check_stop
 from vllm.v1.engine import EngineCoreOutput
@@ -24,14 +25,18 @@ from vllm.v1.engine.output_processor import OutputProcessor
 from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
 
+from tests.servers.replies import Reply, joined
+
 MODEL = "m"
 # `example` is how the system prompt shows a call, and `ending` how the prompt leaves the model.
 TEMPLATE = (
-    "{% if tools %}<|im_start|>system\n{{ tools | tojson }}\n{{ example }}<|im_end|>\n{% endif %}"
+    "{% if tools %}<|im_start|>system\n# Tools\n<tools>\n{{ tools | tojson }}\n</tools>\n"
+    "{{ example }}<|im_end|>\n{% endif %}"
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "<|im_start|>assistant\n{{ ending }}"
 )
 ENDINGS = {"reasoning": "<think>\n", "content": "<think>\n\n</think>\n\n", "fresh": ""}
+_LOOP = asyncio.new_event_loop()
 
 
 class Refused(Exception):
@@ -126,7 +131,6 @@ class Server:
         self.renderer = renderer = OnlineRenderer(engine.model_config, engine.renderer, **flags)
         self.chat_handler = OpenAIServingChat(engine, models, "assistant", online_renderer=renderer, **flags)
         self._responses = OpenAIServingResponses(engine, models, renderer, **flags)
-        self._loop = asyncio.new_event_loop()
 
     def encode(self, text):
         return self.engine.tokenizer.encode(text, add_special_tokens=False)
@@ -141,18 +145,18 @@ class Server:
             reply = await create(request)
             return [event async for event in reply] if hasattr(reply, "__aiter__") else reply.model_dump()
 
-        return self._loop.run_until_complete(ask())
+        return _LOOP.run_until_complete(ask())
 
     def chat(self, output, size=None, start="reasoning", example="", **body):
         """What a client gets when the model writes `output`, `size` tokens a delta or, with None, not streamed."""
         body = {"messages": [{"role": "user", "content": "Go."}], **self._prepare(output, size, start, example, body)}
-        reply = self._ask(self.chat_handler.create_chat_completion, ChatCompletionRequest(**body))
-        if size is None:
-            return _message([reply["choices"][0]["message"]], reply["choices"][0], reply)
-        chunks = [json.loads(event.removeprefix("data: ")) for event in reply[:-1]]
-        assert not any("error" in chunk for chunk in chunks), chunks[-1]
-        choices = [chunk["choices"][0] for chunk in chunks if chunk["choices"]]
-        return _message([choice["delta"] for choice in choices], choices[-1], chunks[-1])
+        try:
+            reply = self._ask(self.chat_handler.create_chat_completion, ChatCompletionRequest(**body))
+        except (Refused, VLLMValidationError):
+            raise
+        except Exception as error:  # which vLLM's routes make a status 500
+            return Reply(error=repr(error))
+        return joined([reply] if size is None else [json.loads(event.removeprefix("data: ")) for event in reply[:-1]])
 
     def respond(self, output, size=None, start="reasoning", example="", **body):
         """The output items of the Responses API."""
@@ -161,14 +165,3 @@ class Server:
         if size is None:
             return reply["output"]
         return [event.item.model_dump() for event in reply if event.type == "response.output_item.done"]
-
-
-def _message(parts, choice, last):
-    calls = [call["function"] for part in parts for call in part.get("tool_calls") or ()]
-    return {
-        "reasoning": "".join(part.get("reasoning") or "" for part in parts),
-        "content": "".join(part.get("content") or "" for part in parts),
-        "calls": [{"name": call["name"], "arguments": json.loads(call["arguments"])} for call in calls],
-        "finish": choice["finish_reason"],
-        "usage": last.get("usage"),
-    }

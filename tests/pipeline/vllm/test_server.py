@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.pipeline.grammar.engine import WRITERS, hermes, tool, xml
-from tests.pipeline.vllm import tokenizer
+from tests.pipeline.vllm import families, tokenizer
 
 pytestmark = pytest.mark.vllm
 
@@ -21,6 +21,8 @@ TOOLS = [tool("tide", ["port"], port={"type": "string"}, days={"type": "integer"
 ARGUMENTS = {"days": 2, "port": "Oban"}
 CALL, MADE = xml("tide", ARGUMENTS), [{"name": "tide", "arguments": ARGUMENTS}]
 THOUGHT = f"I could write <tool_call> or end with `</think>` here. A draft:\n{xml('ping', {})}\nNo, the other."
+STRICT = [{**TOOLS[0], "function": TOOLS[0]["function"] | {"strict": True}}, TOOLS[1]]
+EXAMPLE = xml("name", {"key": "value"})  # with which a prompt shows its family
 every_delivery = pytest.mark.parametrize("size", [None, 1, 4], ids=["whole", "one", "four"])
 
 
@@ -41,7 +43,7 @@ def refused_after(server, output, **request):
     from tests.pipeline.vllm.server import Refused
 
     with pytest.raises(Refused) as refusal:
-        server.chat(output, tools=TOOLS, **{"tool_choice": "required", **request})
+        server.chat(output, **{"tools": TOOLS, "tool_choice": "required", **request})
     return refusal.value.args[0]
 
 
@@ -52,7 +54,7 @@ def test_field_case(server, case, size):
     tools = {"tools": case["tools"], "tool_choice": case["tool_choice"]} if case["tools"] else {}
     for start in ["reasoning"] if case["start"] == "reasoning" else ["content", "fresh"]:
         reply = server.chat(case["text"], size, start, **tools, **budget)
-        assert json.dumps({key: reply[key] for key in case["expect"]}) == json.dumps(case["expect"])
+        assert json.dumps({key: getattr(reply, key) for key in case["expect"]}) == json.dumps(case["expect"])
 
 
 @every_delivery
@@ -60,7 +62,7 @@ def test_a_call_in_open_reasoning_is_real_only_if_the_model_ended_its_turn(serve
     output = f"Now.\n{CALL}"
     length = len(server.encode(output))
     ended = server.chat(output, size, tools=TOOLS, max_completion_tokens=length + 1, stop=["never"])
-    assert (ended["reasoning"], ended["calls"], ended["finish"]) == ("Now.", MADE, "tool_calls")
+    assert (ended.reasoning, ended.calls, ended.finish) == ("Now.", MADE, "tool_calls")
     for more, cut in (
         ("", {"max_completion_tokens": length}),
         ("", {"max_completion_tokens": length + 1, "ignore_eos": True}),
@@ -68,8 +70,8 @@ def test_a_call_in_open_reasoning_is_real_only_if_the_model_ended_its_turn(serve
         ("#", {"stop_token_ids": server.encode("#")}),
     ):
         reply = server.chat(output + more, size, tools=TOOLS, **cut)
-        assert reply["calls"] == [], cut
-        assert reply["reasoning"].startswith(output)
+        assert reply.calls == [], cut
+        assert reply.reasoning.startswith(output)
 
 
 @every_delivery
@@ -78,7 +80,7 @@ def test_no_budget_makes_a_call_of_part_of_one(server, size):
     whole = len(server.encode(output.removesuffix("\n</tool_call>")))
     for budget in range(1, whole):
         reply = server.chat(output, size, tools=TOOLS, max_completion_tokens=budget)
-        assert (reply["calls"], reply["content"], reply["finish"]) == ([], "", "length"), budget
+        assert (reply.calls, reply.content, reply.finish) == ([], "", "length"), budget
 
 
 def test_without_token_ids_the_budget_decides(server):
@@ -99,8 +101,8 @@ def test_without_token_ids_the_budget_decides(server):
 def test_a_required_call_is_forced_from_the_closer_and_not_from_a_quoted_opener(server, dialect, size):
     write = WRITERS[dialect]
     output = f"{THOUGHT}\n</think>\n\n{write('tide', ARGUMENTS)}"
-    reply = server.chat(output, size, example=write("name", {}), tools=TOOLS, tool_choice="required")
-    assert (reply["reasoning"], reply["content"], reply["calls"]) == (THOUGHT, "", MADE)
+    reply = server.chat(output, size, example=write("name", {"key": "value"}), tools=TOOLS, tool_choice="required")
+    assert (reply.reasoning, reply.content, reply.calls) == (THOUGHT, "", MADE)
     free = len(server.encode(f"{THOUGHT}\n</think>"))
     steps = range(0, len(server.encode(output)) + 1, size or 1)
     assert server.engine.masked == [position >= free for position in steps]
@@ -122,7 +124,7 @@ def test_what_a_forced_call_refuses(server):
 @pytest.mark.parametrize("start", ["content", "fresh"])
 def test_a_model_that_need_not_think_is_forced_from_its_first_token(server, start):
     assert refused_after(server, "Hello", start=start) == ""
-    assert server.chat(CALL, 1, start, tools=TOOLS, tool_choice="required")["calls"] == MADE
+    assert server.chat(CALL, 1, start, tools=TOOLS, tool_choice="required").calls == MADE
 
 
 @pytest.mark.parametrize(
@@ -133,21 +135,21 @@ def test_a_model_that_need_not_think_is_forced_from_its_first_token(server, star
 def test_reasoning_stays_free_where_vllm_does_not_wait_for_its_end(serve, flags, start, body):
     server, thought = serve(**flags), "<think>\n" * (start == "fresh") + f"{THOUGHT}\n</think>"
     reply = server.chat(f"{thought}\n\n{CALL}", 1, start, tools=TOOLS, tool_choice="required", **body)
-    assert (reply["reasoning"], reply["content"], reply["calls"]) == ("" if body else THOUGHT, "", MADE)
+    assert (reply.reasoning, reply.content, reply.calls) == ("" if body else THOUGHT, "", MADE)
     assert refused_after(server, f"{thought}Hello", start=start, **body) == thought
 
 
 def test_the_guidance_backend_takes_the_markers_spelt_out(serve):
     server = serve(backend="guidance")
     output = server.encode(f"{THOUGHT}\n</think>") + tokenizer.load(markers=False).encode(CALL)
-    assert server.chat(output, 1, tools=TOOLS, tool_choice="required")["calls"] == MADE
+    assert server.chat(output, 1, tools=TOOLS, tool_choice="required").calls == MADE
 
 
 @pytest.mark.parametrize("start", ["reasoning", "content", "fresh"])
 def test_a_response_format_binds_the_whole_answer(server, start):
     thought = "Plain <tool_call> text.\n</think>" * (start == "reasoning")
     body = {"start": start, "response_format": {"type": "json_object"}}
-    assert server.chat(thought + '{"a": 1}', 1, **body)["content"] == '{"a": 1}'
+    assert server.chat(thought + '{"a": 1}', 1, **body).content == '{"a": 1}'
     assert refused_after(server, thought + "Hello", tool_choice="none", **body) == thought
 
 
@@ -155,20 +157,20 @@ def test_a_response_format_binds_the_whole_answer(server, start):
 @pytest.mark.parametrize("choice", ["none", None])
 def test_markup_stays_text_when_calls_are_off(server, choice, size):
     reply = server.chat(CALL, size, "content", tools=TOOLS, tool_choice=choice)
-    assert (reply["content"], reply["calls"]) == (CALL, [])
+    assert (reply.content, reply.calls) == (CALL, [])
 
 
 @every_delivery
 def test_the_reasoning_parser_alone(serve, size):
     reply = serve(tool_parser=None).chat(f"Hm.\n</think>\n\n{CALL}", size)
-    assert (reply["reasoning"], reply["content"]) == ("Hm.", CALL)
+    assert (reply.reasoning, reply.content) == ("Hm.", CALL)
 
 
 @every_delivery
 def test_reasoning_tokens_are_counted(server, size):
     usage = {"stream_options": {"include_usage": True}} if size else {}
     reply = server.chat("One two three\n</think>\n\nFour five.", size, **usage)
-    assert reply["usage"]["completion_tokens_details"]["reasoning_tokens"] == 3
+    assert reply.usage["completion_tokens_details"]["reasoning_tokens"] == 3
 
 
 @every_delivery
@@ -181,14 +183,132 @@ def test_the_responses_api(server, choice, size):
     assert any(server.engine.masked) == (choice != "auto")
 
 
-def test_a_call_that_cannot_be_forced_is_the_clients_error(server, monkeypatch):
+def test_a_call_that_cannot_be_forced_is_the_clients_error(server):
     from vllm.exceptions import VLLMValidationError
 
     with pytest.raises(VLLMValidationError, match=r"tool 'f': \$ref '#/a' points at nothing"):
         server.chat("", tools=[tool(a={"$ref": "#/a"})], tool_choice="required")
-    monkeypatch.setenv("UNBRAID_DIALECT", "mistral")
-    with pytest.raises(VLLMValidationError, match="no grammar for dialect 'mistral'"):
-        server.chat("", tools=TOOLS, tool_choice="required")
+
+
+@every_delivery
+def test_a_family_with_no_grammar_is_forced_in_plain_json(server, monkeypatch, size):
+    monkeypatch.setenv("UNBRAID_DIALECT", "lfm2")
+    call = json.dumps({"name": "tide", "arguments": {"port": "Oban", "days": 2}})
+    assert server.chat(call, size, "fresh", tools=TOOLS, tool_choice="required").calls == MADE
+    assert refused_after(server, "Hello", start="fresh") == ""
+
+
+def spelt(text):
+    """Its tokens if the model wrote the markers in pieces."""
+    return tokenizer.load(markers=False).encode(text)
+
+
+@every_delivery
+@pytest.mark.parametrize("more", [{}, {"stop": ["a long stop string that holds the text back"]}], ids=["", "lagging"])
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_a_closer_in_pieces_is_not_the_real_one(server, choice, more, size):
+    thought = f"The file says:\n</think>\nDraft:\n{xml('ping', {})}\nNo, é."
+    output = spelt(thought) + server.encode(f"\n</think>\n\n{CALL}")
+    reply = server.chat(output, size, tools=TOOLS, tool_choice=choice, **more)
+    assert (reply.reasoning, reply.content, reply.calls) == (thought, "", MADE)
+
+
+@every_delivery
+def test_a_closer_in_pieces_is_real_if_no_other_follows(server, size):
+    reply = server.chat(spelt("Hm.\n</think>\n\nHello."), size)
+    assert (reply.reasoning, reply.content) == ("Hm.", "Hello.")
+
+
+@every_delivery
+@pytest.mark.parametrize(
+    "thought",
+    [
+        "The </think> tag ends it.",
+        "It is `a</think>b` here.",
+        "So:\n```\n</think>\n```\nYes.",
+        xml("f", {"a": "</think>"}),
+    ],
+    ids=["sentence", "code span", "fence", "value"],
+)
+def test_the_gate_stays_shut_at_a_doubtful_closer(server, thought, size):
+    thought += " And so on."
+    reply = server.chat(f"{thought}</think>{CALL}", size, tools=TOOLS, tool_choice="required")
+    assert (reply.reasoning, reply.calls) == (thought, MADE)
+    assert refused_after(server, f"{thought}</think>Hello") == f"{thought}</think>"
+
+
+@every_delivery
+def test_a_turn_that_ends_in_reasoning_does_not_escape_a_forced_call(server, size):
+    forced = {"tools": TOOLS, "tool_choice": "required"}
+    for output in ("I would rather not.", f"So:\n{xml('tide', {'days': 2})}", f"So:\n{xml('other', {})}"):
+        reply = server.chat(output, size, **forced)
+        assert "requires a call" in reply.error and not reply.calls, output
+    assert server.chat(f"So:\n{CALL}", size, **forced).calls == MADE
+    assert server.chat("Let me think", size, max_completion_tokens=2, **forced).finish == "length"
+
+
+@every_delivery
+def test_a_turn_whose_only_call_failed_is_not_empty(server, size):
+    broken = '<tool_call>\n{"name": "tide", "arguments": {"port": Oban + 1}}\n</tool_call>'
+    for output, more, answer in (
+        (f"Hm.</think>{broken}", {}, broken),
+        (f"Hm.\n{CALL}\n</think>\n\n", {}, CALL),
+        (f"Hm.</think>{CALL}", {"stop": ["Oban"]}, CALL.partition("Oban")[0]),
+    ):
+        reply = server.chat(output, size, tools=TOOLS, **more)
+        assert (reply.content.strip(), reply.calls, reply.finish) == (answer.strip(), [], "stop")
+    reply = server.chat(f"Hm.</think>{broken}\n{CALL}", size, tools=TOOLS)
+    assert (reply.content, reply.calls) == ("", MADE)
+
+
+@every_delivery
+@pytest.mark.parametrize("start", ["reasoning", "content", "fresh"])
+def test_a_strict_tool_binds_its_calls_and_nothing_else(server, start, size):
+    thought = {"reasoning": f"{THOUGHT}\n</think>", "content": "", "fresh": f"<think>{THOUGHT}\n</think>"}[start]
+    request = {"start": start, "example": EXAMPLE, "tools": STRICT, "tool_choice": "auto"}
+    answer = "I could write <tool_call> here."
+    reply = server.chat(f"{thought}{answer}\n{CALL}\n{xml('ping', {'any': 'key'})}", size, **request)
+    assert (reply.content, reply.calls) == (answer, [*MADE, {"name": "ping", "arguments": {"any": "key"}}])
+    assert server.chat(f"{thought}Hello.", size, **request).content == "Hello."
+    assert refused_after(server, thought + xml("tide", {"days": 2}), **request).endswith("2\n</parameter>\n")
+
+
+def test_the_strict_level_is_a_floor(serve):
+    request = {"start": "content", "example": EXAMPLE, "tools": TOOLS, "tool_choice": "auto"}
+    unknown, incomplete = xml("other", {}), xml("tide", {"days": 2})
+    assert serve().chat(incomplete, **request).calls
+    assert serve(tool_strict_level="function").chat(incomplete, **request).calls
+    assert refused_after(serve(tool_strict_level="function"), unknown, **request).endswith("<function=")
+    assert refused_after(serve(tool_strict_level="parameter"), incomplete, **request).endswith("</parameter>\n")
+
+
+@every_delivery
+def test_a_strict_tool_can_be_called_in_place_of_a_response_format(server, size):
+    request = {"example": EXAMPLE, "tools": STRICT, "tool_choice": "auto", "response_format": {"type": "json_object"}}
+    assert server.chat(f"Hm.</think>\n\n{CALL}", size, **request).calls == MADE
+    assert server.chat('Hm.</think>{"a": 1}', size, **request).content == '{"a": 1}'
+    assert refused_after(server, "Hm.</think>Hello", **request) == "Hm.</think>"
+
+
+@every_delivery
+@pytest.mark.parametrize("tools", [TOOLS, STRICT], ids=["plain", "strict"])
+def test_an_answer_in_a_response_format_is_no_call(server, tools, size):
+    answer, shape = json.dumps(MADE[0]), {"type": "json_object"}
+    reply = server.chat(f"Hm.</think>{answer}", size, example=EXAMPLE, tools=tools, response_format=shape)
+    assert (reply.content, reply.calls) == (answer, [])
+
+
+@every_delivery
+def test_the_prompt_gives_the_family(server, size):
+    mimo = "<tool_call><function=name><parameter=key>value</parameter></function></tool_call>"
+    ports = [server.chat(CALL, size, "content", example, tools=TOOLS).calls[0] for example in (EXAMPLE, mimo)]
+    assert [call["arguments"]["port"] for call in ports] == ["Oban", "\nOban\n"]
+
+
+@pytest.mark.parametrize("name", families.FAMILIES)
+def test_no_case_is_right_only_with_vllms_own_parser(name):
+    counts, losses = families.compare(name)
+    assert counts["Cases"] > 30 and not losses
 
 
 def test_flags_that_cannot_work_fail_at_the_start(server, monkeypatch):
@@ -206,7 +326,7 @@ def test_flags_that_cannot_work_fail_at_the_start(server, monkeypatch):
 
 def test_other_parsers_are_left_alone(serve):
     reply = serve(reasoning_parser="qwen3", tool_parser="qwen3_coder").chat(f"Hm.</think>{CALL}", tools=TOOLS)
-    assert reply["calls"] == MADE
+    assert reply.calls == MADE
 
 
 def test_a_new_process_needs_only_the_three_flags():
@@ -219,3 +339,26 @@ validate_api_server_args(make_arg_parser(FlexibleArgumentParser()).parse_args(fl
     on_cpu = {**os.environ, "VLLM_TARGET_DEVICE": "cpu"}
     result = subprocess.run([sys.executable, "-c", code], env=on_cpu, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("version", ["0.27.0", "0.32.0"])
+def test_another_version_is_not_harmed_and_refuses_the_flags(version):
+    """`run` installs these beside the tested one."""
+    code = """
+from vllm.parser.parser_manager import ParserManager
+from vllm.plugins import load_general_plugins
+before = ParserManager.get_parser
+load_general_plugins()
+assert ParserManager.get_parser == before and ParserManager.get_parser("hermes", "qwen3", True)
+print("unharmed")
+for flags in ("unbraid", None, True), (None, "unbraid"):
+    try:
+        ParserManager.get_parser(*flags)
+    except SystemExit as refusal:
+        print(refusal)
+"""
+    env = {**os.environ, "VLLM_TARGET_DEVICE": "cpu", "PYTHONPATH": f"{sys.prefix}/vllm-{version}"}
+    result = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True, check=False)
+    assert "unharmed" in result.stdout, result.stderr
+    assert result.stdout.count(f"tested with vLLM 0.33, and this is vLLM {version}") == 2
+    assert "unbraid serve" in result.stdout

@@ -1,0 +1,69 @@
+"""One output of the engine, read and held to its request's terms.
+
+A plugin cannot ask the model again, as the gateway does. So where the model's only call has failed, the text of that
+call becomes the answer, and where a call was required, the request fails.
+"""
+
+import logging
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Literal, TypeAlias
+
+from pipeline._inline import Parser
+from pipeline.serving.counting import ReasoningCount
+from pipeline.serving.request import Request
+from pipeline.serving.terms import FAILED_CALLS, Terms
+from pipeline.serving.updates import Update
+from pipeline.serving.vocabulary import Vocabulary
+from pipeline.vllm.pieces import Pieces
+from stages import Token
+from stages.events import ContentDelta, Event, Finished, Note, Step
+from stages.options import OptionArguments
+
+# The model ended its turn; or a client's stop string or token cut it off, which vLLM also calls "stop"; or it ran out.
+Ending: TypeAlias = Literal["ended", "stopped", "ran out"]
+
+_logger = logging.getLogger("vllm.unbraid")  # vLLM sets up only the loggers under its own
+
+
+class MissingCall(RuntimeError):
+    """The model did not make the call that the request required."""
+
+
+class Output:
+    def __init__(self, vocabulary: Vocabulary, asked: Request, options: OptionArguments) -> None:
+        self.count = ReasoningCount()
+        self._pieces, self._parser, self._terms = Pieces(vocabulary), Parser(**options), Terms(asked, insists=True)
+        self._is_forced = asked.forced
+        self._failed: list[str] = []  # the text of each call that failed
+
+    def read(self, text: str, ids: Sequence[int], ending: Ending | None) -> Step:
+        """Take a delta, with an `ending` if it is the last. Raises `MissingCall`."""
+        events: list[Event] = []
+        for kind, run in groupby(self._pieces.cut(text, ids, ending is not None), type):
+            pieces = list(run)
+            for piece in pieces:
+                self.count.add(piece)
+            for delta in pieces if kind is Token else ["".join(pieces)]:
+                events += self._parser.feed(delta).events
+        if ending:
+            events += self._parser.finish("stop" if ending == "ended" else "length").events
+        self.count.see(events)
+        if ending == "stopped":
+            events[-1] = Finished("stop")
+        for event in events:
+            if type(event) is Note:
+                self._note(event)
+        step = self._terms.apply(Update(0, Step(tuple(events)))).step
+        if not self._terms.lost:
+            return step
+        if self._is_forced:
+            raise MissingCall("unbraid: tool_choice requires a call, and the model stopped without a valid one")
+        return Step((*step.events, ContentDelta("\n".join(self._failed))))
+
+    def _note(self, note: Note) -> None:
+        """The model's text stays out of the log."""
+        if has_failed := note.kind in FAILED_CALLS:
+            self._failed.append(note.raw)
+        level = logging.WARNING if has_failed or note.kind == "missing_call" else logging.DEBUG
+        _logger.log(level, "%s at character %d of the output", note.kind, note.offset)

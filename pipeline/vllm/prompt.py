@@ -1,0 +1,62 @@
+"""What the token ids of a prompt say: the model's family, and the place where its output starts."""
+
+import os
+import re
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from typing import Literal
+
+from pipeline._inline import Parser
+from pipeline.serving.vocabulary import Vocabulary, end_tokens
+from stages.dialects import AUTO, DIALECTS, Dialect, resolve
+from stages.options import OptionArguments, Options
+
+_ROLE = re.compile(r"\A(?:assistant|model)\b")
+_BLOCK = 1024  # tokens
+
+
+def served_dialect() -> Dialect:
+    name = os.environ.get("UNBRAID_DIALECT") or "auto"
+    try:
+        return resolve(name)
+    except ValueError:
+        raise ValueError(f"UNBRAID_DIALECT is {name!r}: set it to one of auto, {', '.join(DIALECTS)}") from None
+
+
+class Prompt:
+    """`ids` are empty where vLLM does not give them."""
+
+    def __init__(self, vocabulary: Vocabulary, ids: Sequence[int]) -> None:
+        self.vocabulary, self.ids = vocabulary, ids
+        # What every parser of the output is given.
+        self.options: OptionArguments = {"dialect": served_dialect(), "marker_tokens": vocabulary.marker_tokens}
+        if ids:
+            blocks = (tuple(ids[start : start + _BLOCK]) for start in range(0, len(ids), _BLOCK))
+            self.options["prompt"] = "".join([_decoded(vocabulary, block) for block in blocks])
+        else:
+            self.options["start"] = "unknown"
+        read = Options(**self.options)
+        self.dialect, self.start = read.dialect, read.start
+
+    @property
+    def shows_family(self) -> bool:
+        return self.dialect is not AUTO
+
+    @cached_property
+    def place(self) -> Literal["reasoning", "answer", "fresh"]:
+        """At a "fresh" turn the model has yet to show whether it thinks. The client may have begun the turn."""
+        if self.start != "content":
+            return "reasoning"
+        boundaries, begun = end_tokens(self.vocabulary, self.dialect), len(self.ids)
+        while begun and self.ids[begun - 1] not in boundaries:
+            begun -= 1
+        parser = Parser(dialect=self.dialect, start="content")
+        text = _ROLE.sub("", self.vocabulary.decode(self.ids[begun:]))
+        parser.finish("length", text)
+        return "answer" if text.strip() and parser.reasoning_ended else "fresh"
+
+
+@lru_cache(maxsize=256)
+def _decoded(vocabulary: Vocabulary, block: tuple[int, ...]) -> str:
+    """An agent sends the same long prompt again and again. A character that two blocks share is lost, but no marker."""
+    return vocabulary.decode_in_text(block)
