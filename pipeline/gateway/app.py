@@ -124,7 +124,9 @@ class Gateway:
         settings = self._settings
         request, reply = protocol.read(said := _json(body), settings.reasoning_field)
         relay = Relay(request, reply, exchange, self._options | {"settings": {"request": said}}, settings.retries)
-        timers = [partial(relay.keep_alive, settings.keep_alive), *([relay.keep_time] if settings.graph else [])]
+        timers: list[Callable[[], Awaitable[None]]] = [partial(relay.keep_alive, settings.keep_alive)]
+        if settings.graph:
+            timers.append(relay.keep_time)
         scope = trio.CancelScope()
         self._replies.add(scope)
         self._metrics.open.inc()

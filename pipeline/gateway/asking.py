@@ -1,7 +1,6 @@
 """Turns a client's request into the upstream's, and opens it."""
 
 import math
-import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Literal, TypeVar
@@ -14,7 +13,7 @@ from pipeline.gateway.adjusting import Adjuster
 from pipeline.gateway.client import Client, Response
 from pipeline.gateway.failure import Failure, Headers
 from pipeline.gateway.feed import Feed
-from pipeline.gateway.probes import Probes
+from pipeline.gateway.probes import Probes, patiently
 from pipeline.gateway.settings import Settings
 from pipeline.gateway.upstream import GENERIC, SERVERS, recognise
 from pipeline.gateway.upstream.generic import Attempt, Fetch, Groundwork, Prompt, Server, without
@@ -29,12 +28,7 @@ from stages.options import Options, Start
 T = TypeVar("T")
 
 _TRUSTED_FOR = 60.0  # seconds before the server is looked at again, in case another has taken its place
-_SIDE_QUESTION = 10.0  # seconds that a request may be kept waiting by a question about the server or the prompt
 _BYTES_IN_A_TOKEN, _TOKENS_IN_AN_IMAGE = 3.5, 1000  # for an estimate: between prose and code, and a common size
-_LATE_SYSTEM = [
-    {"role": role, "content": f"message{number}"}
-    for number, role in enumerate(["system", "user", "system", "assistant", "user", "system"])
-]
 
 
 @frozen
@@ -70,20 +64,16 @@ class Asker:
     async def server(self, headers: Headers) -> Server:
         """The list of models may need a key, so it is asked for with a client's."""
         if self._settings.profile == "auto" and trio.current_time() >= self._trusted_until:
-            with trio.move_on_after(_SIDE_QUESTION):
-                try:
-                    models = await self._client.json("models", headers)
-                except Failure as failure:
-                    if failure.status not in (404, 405):
-                        return self._server
-                    models = None
-                self._server = await recognise(models, self._fetch(headers))
-                self._trusted_until = trio.current_time() + _TRUSTED_FOR
+            await _side_question(self._recognise(headers))
         return self._server
 
     async def survey(self, request: Request, headers: Headers) -> Survey:
         """The start is the operator's word, else the rendered prompt's, else a probe's, else "unknown"."""
-        server, body, prompt = await self._rendered(request, headers)
+        server, body = await self._worded(request, headers)
+        if server.renders_slowly and request.messages[-1]["role"] != "assistant":
+            prompt = await self._probes.prompt(server, self._fetch(headers), body)
+        else:
+            prompt = await _side_question(server.render(self._fetch(headers), body))
         shown = Options(
             prompt=prompt.text if prompt else None, dialect=self._dialect, start=None if prompt else "unknown"
         )
@@ -102,7 +92,8 @@ class Asker:
 
     async def count(self, request: Request, headers: Headers) -> tuple[int, bool]:
         """The tokens in a request's prompt, and whether the server counted them."""
-        server, body, prompt = await self._rendered(replace(request, effort=None, max_tokens=None), headers)
+        server, body = await self._worded(replace(request, effort=None, max_tokens=None), headers)
+        prompt = await _side_question(server.render(self._fetch(headers), body))
         if prompt and (prompt.tokens is not None or not has_media(request.messages)):
             count = await _side_question(server.count(self._fetch(headers), prompt))
             if count is not None:
@@ -149,6 +140,16 @@ class Asker:
                 yield _asked(feed, request, survey, attempt)
                 return
 
+    async def _recognise(self, headers: Headers) -> None:
+        try:
+            models = await self._client.json("models", headers)
+        except Failure as failure:
+            if failure.status not in (404, 405):
+                raise
+            models = None
+        self._server = await recognise(models, self._fetch(headers))
+        self._trusted_until = trio.current_time() + _TRUSTED_FOR
+
     async def _groundwork(self, request: Request, survey: Survey) -> Groundwork:
         grammar = None
         is_free = request.constrained or (request.messages[-1]["role"] == "assistant" and not request.forced)
@@ -160,30 +161,21 @@ class Asker:
             )
         return Groundwork(survey.body, survey.prompt, survey.family, grammar)
 
-    async def _rendered(self, request: Request, headers: Headers) -> tuple[Server, Json, Prompt | None]:
-        """If the request itself is at fault, there is no prompt, and the chat route will say why."""
-        server, fetch, takes_late_system = await self.server(headers), self._fetch(headers), False
+    async def _worded(self, request: Request, headers: Headers) -> tuple[Server, Json]:
+        server, takes_late_system = await self.server(headers), False
         if has_late_system(request.messages):
-            trial = server.body(replace(request, messages=_LATE_SYSTEM, tools=[], tool_choice="auto", prefilled=False))
-            shown = await _side_question(server.render(fetch, trial))
-            takes_late_system = shown is not None and _stand_in_order(_LATE_SYSTEM, shown.text)
-        body = server.body(replace(request, messages=repaired(request.messages, takes_late_system)))
-        return server, body, await _side_question(server.render(fetch, body))
+            takes_late_system = await self._probes.takes_late_system(server, self._fetch(headers), server.body(request))
+        return server, server.body(replace(request, messages=repaired(request.messages, takes_late_system)))
 
     def _fetch(self, headers: Headers) -> Fetch:
         return lambda route, body: self._client.json(route, headers, body)
 
 
 async def _side_question(answer: Awaitable[T]) -> T | None:
-    """None if the server does not answer, or not in the shape of its kind."""
-    with trio.move_on_after(_SIDE_QUESTION), suppress(Failure, LookupError, TypeError, AttributeError):
-        return await answer
+    """If it is the request that the server refuses, the chat route will say why."""
+    with suppress(Failure):
+        return await patiently(answer)
     return None
-
-
-def _stand_in_order(messages: list[Json], prompt: str) -> bool:
-    """Templates refuse a late system message, or drop it, or move it to the top."""
-    return re.findall(r"message\d", prompt) == [message["content"] for message in messages]
 
 
 def _may_be_the_wording(failure: Failure) -> bool:

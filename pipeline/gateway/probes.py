@@ -5,9 +5,13 @@ All that a probe takes from a client's request is part of the key under which it
 """
 
 import hashlib
+import math
 import re
 from collections import OrderedDict
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar, cast
 
 import trio
 from attrs import Factory, define, frozen
@@ -16,15 +20,18 @@ from pipeline._inline import Parser
 from pipeline.gateway.client import Client
 from pipeline.gateway.failure import Failure, Headers
 from pipeline.gateway.feed import Feed
+from pipeline.gateway.upstream.generic import Fetch, Prompt, Server
 from pipeline.serving.history import text_of
 from pipeline.serving.serial import Json, dumps
 from pipeline.serving.starts import LONGEST_OPENER, opens_think
 from stages.dialects import Dialect
 from stages.options import Start
 
+T = TypeVar("T")
+
 _MOST_KEPT = 4096
 _KEPT_FOR, _DOUBT_KEPT_FOR = 600.0, 60.0  # seconds, in case another model has taken the name
-_PATIENCE = 10.0  # seconds for which a probe may keep a request waiting
+_PATIENCE = 10.0  # seconds for which a question of our own may keep a request waiting
 _TOKENS, _FEW_TOKENS = 512, 16  # enough to end the reasoning about a greeting, and to begin it
 _SETTING = re.compile("think(?!.*budget)|reason|template|effort")
 _SWITCH = re.compile(r"/no_?think\b|/think\b|(?:detailed )?thinking (?:on|off)\b")  # some templates look for these
@@ -42,12 +49,14 @@ class Habit:
 
 @define
 class _Kept:
-    habit: Habit = Habit()
-    until: float = float("-inf")
+    found: Any = None
+    until: float = -math.inf
     lock: trio.Lock = Factory(trio.Lock)  # so that requests that arrive together share one probe
 
 
 class Probes:
+    """Each method takes a body from `Server.body`, and answers for all requests that are like it."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._kept: OrderedDict[bytes, _Kept] = OrderedDict()
@@ -56,27 +65,43 @@ class Probes:
         self._kept.clear()
 
     async def habit(self, body: Json, dialect: Dialect, opened: bool, headers: Headers) -> Habit:
-        """For requests like this one. `opened` says that the prompt is known to open the think block."""
-        probe = _like(body, with_tools=not opened) | {"max_tokens": _FEW_TOKENS if opened else _TOKENS}
-        key = hashlib.sha256(dumps([probe, dialect.name])).digest()
-        kept = self._kept.setdefault(key, _Kept())
-        self._kept.move_to_end(key)
+        """`opened` says that the prompt is known to open the think block."""
+        probe = _like(body, with_tools=not opened) | {"max_tokens": _FEW_TOKENS if opened else _TOKENS, "stream": True}
+        return (
+            await self._recall([probe, dialect.name], partial(self._observe, probe, dialect, opened, headers))
+            or Habit()
+        )
+
+    async def prompt(self, server: Server, fetch: Fetch, body: Json) -> Prompt | None:
+        """That of a tiny request. It shows the same family and the same start."""
+        probe = _like(body, with_tools=True)
+        return await self._recall([probe, server.name], partial(server.render, fetch, probe))
+
+    async def takes_late_system(self, server: Server, fetch: Fetch, body: Json) -> bool:
+        """Templates that do not will refuse such a message, or drop it, or move it to the top."""
+        roles = ["system", "user", "system", "assistant", "user", "system"]
+        messages = [{"role": role, "content": f"message{number}"} for number, role in enumerate(roles)]
+        probe = _settings(body) | {"messages": messages}
+        shown = await self._recall([probe, server.name], partial(server.render, fetch, probe))
+        return shown is not None and re.findall(r"message\d", shown.text) == [each["content"] for each in messages]
+
+    async def _recall(self, key: list[Any], find: Callable[[], Awaitable[T | None]]) -> T | None:
+        kept = self._kept.setdefault(digest := hashlib.sha256(dumps(key)).digest(), _Kept())
+        self._kept.move_to_end(digest)
         if len(self._kept) > _MOST_KEPT:
             self._kept.popitem(last=False)
         async with kept.lock:
             if trio.current_time() >= kept.until:
-                habit = Habit()
                 try:
-                    with trio.move_on_after(_PATIENCE), suppress(TypeError, AttributeError, LookupError):
-                        habit = await self._observe(probe, dialect, opened, headers)
+                    kept.found = await patiently(find())
                 except Failure as failure:
                     if not failure.is_refusal:  # a wrong key, say, which is no reason to hold the next client's reply
-                        return habit
-                kept.habit = habit
-                kept.until = trio.current_time() + (_DOUBT_KEPT_FOR if habit == Habit() else _KEPT_FOR)
-            return kept.habit
+                        return None
+                    kept.found = None
+                kept.until = trio.current_time() + (_DOUBT_KEPT_FOR if kept.found is None else _KEPT_FOR)
+            return cast(T | None, kept.found)
 
-    async def _observe(self, probe: Json, dialect: Dialect, opened: bool, headers: Headers) -> Habit:
+    async def _observe(self, probe: Json, dialect: Dialect, opened: bool, headers: Headers) -> Habit | None:
         """Reads only as far as it must. A reply that is cut before any think marker shows nothing."""
         parser, text, reason = Parser(dialect=dialect, start="reasoning"), "", None
         async with self._client.open("chat/completions", headers, probe) as response:
@@ -95,8 +120,19 @@ class Probes:
                     if parser.reasoning_ended:
                         return Habit("reasoning", splits=False)
         if opened:
-            return Habit("reasoning", splits=False) if reason == "length" and text.strip() else Habit()
-        return Habit("content") if reason == "stop" and text.strip() else Habit()
+            return Habit("reasoning", splits=False) if reason == "length" and text.strip() else None
+        return Habit("content") if reason == "stop" and text.strip() else None
+
+
+async def patiently(answer: Awaitable[T]) -> T | None:
+    """The answer to a side question. None if it is too slow, or not in the shape that its kind of server gives."""
+    with trio.move_on_after(_PATIENCE), suppress(LookupError, TypeError, AttributeError):
+        return await answer
+    return None
+
+
+def _settings(body: Json) -> Json:
+    return {name: value for name, value in sorted(body.items()) if name == "model" or _SETTING.search(name)}
 
 
 def _like(body: Json, with_tools: bool) -> Json:
@@ -107,10 +143,10 @@ def _like(body: Json, with_tools: bool) -> Json:
             switches[message["role"]] = found[-1]
     messages: list[Json] = [{"role": "system", "content": switches["system"]}] if switches["system"] else []
     messages.append({"role": "user", "content": f"Reply with only the word OK. {switches['user']}".strip()})
-    probe = {name: value for name, value in sorted(body.items()) if name == "model" or _SETTING.search(name)}
+    probe = _settings(body)
     if with_tools and body.get("tools"):
         probe["tools"] = [_TOOL]
     if with_tools and body["messages"][-1]["role"] == "tool":
         messages.append({"role": "assistant", "content": "", "tool_calls": [_CALL]})
         messages.append({"role": "tool", "tool_call_id": _CALL["id"], "content": "OK"})
-    return probe | {"messages": messages, "stream": True}
+    return probe | {"messages": messages}

@@ -175,7 +175,7 @@ class Relay:
             return False
         earlier, self._fields = self._fields, fields
         self._reply.set_fields(fields | self._kept)
-        return any(earlier.get(name) != value for name, value in fields.items())
+        return any(earlier.get(name) != value for name, value in fields.items() if name != "created")
 
     def _add_splitter(self, index: int, new_splitter: Callable[[int], Splitter]) -> Splitter:
         if not 0 <= index < len(self._indexes):

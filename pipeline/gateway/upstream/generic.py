@@ -44,6 +44,7 @@ class Server:
     name = "generic"
     owner: str | None = None  # `owned_by` in its list of models
     takes_grammar = False
+    renders_slowly = False  # so that showing each request's prompt would delay its first token
     # A server with a reasoning parser may apply a grammar only after the reasoning, whatever the request says.
     may_bind_late = True
     # How it counts tokens as it goes: in each chunk's `usage`, or in `timings` with a `usage` for each choice.
@@ -107,6 +108,13 @@ def forced_by_server(request: Request, body: Json) -> list[Attempt]:
     """Some servers refuse or ignore a named tool, so it is offered alone. The last resort is to ask plainly."""
     body = body | {"tools": [request.functions[request.named]]} if request.named else body
     return [Attempt(body | {"tool_choice": "required"}, json_call=True), Attempt(body)]
+
+
+def as_completion(body: Json, prompt: str | list[int]) -> Attempt:
+    """The completions route gives raw text, whichever parsers the server has."""
+    limit = body.get("max_completion_tokens") or body.get("max_tokens")  # which is 16 there if it is left out
+    chat_only = ("messages", "tools", "tool_choice", "parallel_tool_calls", "max_completion_tokens", "logprobs")
+    return Attempt(without(body, *chat_only) | {"prompt": prompt, "max_tokens": limit}, route="completions", raw=True)
 
 
 def without(body: Json, *names: str) -> Json:

@@ -6,6 +6,7 @@ from pipeline.gateway.upstream.generic import (
     Groundwork,
     Prompt,
     Server,
+    as_completion,
     forced_by_server,
     with_thinking,
     without,
@@ -49,8 +50,7 @@ class LlamaCpp(Server):
         chat_only = has_media(request.messages) or raw.get("logprobs") or "thinking_budget_tokens" in raw
         if known.prompt and known.family and request.offered and _has_special_opener(known.family) and not chat_only:
             # The chat route drops special tokens that its own reading of the template has not found.
-            kept = {"prompt": known.prompt.text, "preserved_tokens": known.family.special}
-            attempts.insert(0, Attempt(without(raw, "messages", "tools") | kept, route="completions", raw=True))
+            attempts.insert(0, as_completion(raw | {"preserved_tokens": known.family.special}, known.prompt.text))
         return attempts
 
     def streaming(self, request: Request) -> Json:

@@ -9,6 +9,7 @@ from pipeline.serving.serial import Json
 
 class Ollama(Server):
     name = "ollama"
+    renders_slowly = True
 
     async def answers(self, fetch: Fetch) -> bool:
         try:

@@ -1,11 +1,24 @@
-"""vLLM. No request switches its parsers off, so what they make of the output is passed on."""
+"""vLLM. Its parsers cannot be switched off on the chat route, so a known family is asked for a completion."""
 
-from pipeline.gateway.upstream.generic import Attempt, Fetch, Groundwork, Prompt, Server, forced_by_server, without
+from pipeline.gateway.upstream.generic import (
+    Attempt,
+    Fetch,
+    Groundwork,
+    Prompt,
+    Server,
+    as_completion,
+    forced_by_server,
+    with_thinking,
+    without,
+)
+from pipeline.serving.history import has_media
 from pipeline.serving.request import Request
 from pipeline.serving.serial import Json
+from pipeline.serving.starts import prefills_answer
 
 _SPELT = str.maketrans("ĊĠ▁", "\n  ")  # how vocabularies write a newline and a space
 _RENDERED = ("model", "messages", "tools", "chat_template", "add_generation_prompt", "continue_final_message")
+_CHAT_ONLY = ("logprobs", "prompt_logprobs", "echo", "documents", "return_prompt_text", "add_special_tokens")
 
 
 class Vllm(Server):
@@ -17,6 +30,8 @@ class Vllm(Server):
         body = super().body(request) | {"skip_special_tokens": False, "spaces_between_special_tokens": False}
         if request.prefilled:
             body |= {"continue_final_message": True, "add_generation_prompt": False}
+            if prefills_answer(request):  # or a reasoning parser would take the rest of it for reasoning
+                body = with_thinking(body, False)
         if request.thinking_budget is not None:
             body["thinking_token_budget"] = request.thinking_budget
         return body
@@ -37,9 +52,14 @@ class Vllm(Server):
     def attempts(self, request: Request, known: Groundwork) -> list[Attempt]:
         body = known.body | {"tool_choice": "auto"} if request.offered else known.body
         attempts = forced_by_server(request, body) if request.forced else [Attempt(body)]
-        if known.grammar:
-            bound = without(body, "parallel_tool_calls") | {"structured_outputs": {"grammar": known.grammar}}
-            attempts.insert(0, Attempt(bound))
+        grammar = {"structured_outputs": {"grammar": known.grammar}} if known.grammar else {}
+        if grammar:
+            attempts.insert(0, Attempt(without(body, "parallel_tool_calls") | grammar))
+        is_plain = not (has_media(request.messages) or request.constrained or any(map(body.get, _CHAT_ONLY)))
+        # vLLM writes the prompt of a family with headers, such as gpt-oss, without the template that /tokenize uses.
+        is_known = known.family and not known.family.headers and (grammar or not request.forced)
+        if known.prompt and known.prompt.tokens and is_plain and is_known:
+            attempts.insert(0, as_completion(body | grammar, known.prompt.tokens))
         return attempts
 
     def amended(self, body: Json, refusal: str) -> Json | None:

@@ -73,6 +73,7 @@ class Server:
     splits: bool = False  # it has a reasoning parser
     parses_calls: bool = False  # and a tool parser
     takes_late_system: bool = False
+    completes: bool = False  # it has the completions route, which a proxy before it may hide
     requests: list = Factory(list)
     chats: list = Factory(list)  # the bodies that the script has answered
     probes: list = Factory(list)
@@ -104,7 +105,7 @@ class Server:
             return {"_debug_info": {"rendered_template": self.prompt(body)}}
         if path == "/v1/chat/completions":
             return self._refusal(body) or self._chat(body)
-        if route == ("llama.cpp", "/v1/completions"):
+        if path == "/v1/completions" and self.completes:
             return self._chat(body)
         if route == ("llama.cpp", "/tokenize"):
             return {"tokens": list(map(ord, body["content"]))}

@@ -85,10 +85,30 @@ async def test_llama_cpp_splits_the_reasoning_itself_under_a_response_format(aut
 async def test_llama_cpp_is_asked_for_a_completion_to_keep_a_special_opener(autojump_clock):
     texts = ["[TOOL_CALLS]", "get_time[ARGS]{}"]
     script = [*({"choices": [{"text": text, "index": 0}]} for text in texts), {"choices": [{"finish_reason": "stop"}]}]
-    server = Server("llama.cpp", script, thinks=False)
+    server = Server("llama.cpp", script, thinks=False, completes=True)
     async with gateway_to(server, dialect="mistral") as client:
         assert await client.both() == ("", "", [("get_time", {})], "tool_calls")
     assert "[TOOL_CALLS]" in server.chats[0]["preserved_tokens"] and "get_time" in server.chats[0]["prompt"]
+
+
+@pytest.mark.parametrize(("fields", "route"), [({}, "/v1/completions"), ({"logprobs": True}, "/v1/chat/completions")])
+async def test_vllm_is_asked_for_a_completion_where_that_means_the_same(fields, route, autojump_clock):
+    server = Server("vllm", says("Hm</think>Hi"), parses_calls=True, completes=True)
+    async with gateway_to(server) as client:
+        assert await client.both(max_completion_tokens=50, **fields) == ("Hm", "Hi", [], "stop")
+    path, _, body = server.requests[-1]
+    assert path == route and (
+        fields or (body["max_tokens"], "get_time" in "".join(map(chr, body["prompt"]))) == (50, True)
+    )
+
+
+async def test_ollama_shows_its_prompt_once(autojump_clock):
+    server = Server("ollama", says("Hi"), thinks=False)
+    async with gateway_to(server) as client:
+        await client.chat()
+        server.requests.clear()
+        await client.chat(messages=user("Something else"))
+    assert len(server.requests) == 1
 
 
 async def test_a_server_that_is_replaced_is_recognised_again(autojump_clock):
