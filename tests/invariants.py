@@ -74,7 +74,7 @@ def check(deltas, finish, **options):
         assert summary(live) == summary(whole), deltas
 
     scanner = stages.Scanner(stages.Options(**options))
-    spans = [span for item in (*deltas, pipeline.Finish(finish)) for span in scanner.feed(item)]
+    spans = [span for item in (*deltas, pipeline.Finish(finish or "stop")) for span in scanner.feed(item)]
     assert "".join(map(raw_text, spans)) == text
     # A word that is no part of any markup must come out somewhere.
     places = [whole.reasoning, whole.content, *(c.name + c.arguments for c in whole.tool_calls)]

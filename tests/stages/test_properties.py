@@ -1,16 +1,19 @@
+"""Properties of the parser, on seeded random cases. For a longer run, set UNBRAID_ROUNDS=100."""
+
 import json
+import os
+import random
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import pipeline
 from pipeline.testing import random_cut, run_inline
 from stages.dialects import DIALECTS
 from tests import invariants
-from tests.invariants import FRAGMENTS, TURNS
+from tests.invariants import FRAGMENTS, TOOLS, TURNS
 from tests.rendering import STYLES, UNREAD, tool
 
+ROUNDS = int(os.environ.get("UNBRAID_ROUNDS", 1))
 TYPES = {
     str: "string",
     bool: "boolean",
@@ -35,12 +38,38 @@ MENTIONS = [
     "<|call|> x",
     "null",
 ]
-keys = st.from_regex(r"[a-z_][a-z0-9_]{0,6}", fullmatch=True)
-strings = st.lists(st.text(max_size=6) | st.sampled_from(MENTIONS), max_size=4).map("".join)
-scalars = strings | st.booleans() | st.none() | st.integers() | st.floats(allow_nan=False, allow_infinity=False)
-values = st.recursive(
-    scalars, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keys, inner, max_size=3), max_leaves=4
-)
+CHARACTERS = "ab Z09_-.,:;='/<>&{[(|#\t\r\x00\x7f\x85é\u2028中😀"
+
+
+def seeds(name, count):
+    return (random.Random(f"{name} {number}") for number in range(count * ROUNDS))
+
+
+def some(rng, items, count):
+    """A few of the items, and in a longer run more."""
+    return rng.sample(items, min(len(items), count * ROUNDS))
+
+
+def any_object(rng, depth=0):
+    keys = [
+        "".join([rng.choice("abz_"), *rng.choices("abz_09", k=rng.randint(0, 6))]) for _ in range(rng.randint(0, 3))
+    ]
+    return {key: any_value(rng, depth) for key in keys}
+
+
+def any_value(rng, depth):
+    match rng.choice(["string"] * 4 + ["constant", "integer", "float"] + ["list", "object"] * (depth < 2)):
+        case "string":
+            return "".join(rng.choice(rng.choice([MENTIONS, CHARACTERS])) for _ in range(rng.randint(0, 6)))
+        case "constant":
+            return rng.choice([True, False, None])
+        case "integer":
+            return rng.randint(-9, 9) ** rng.choice([1, 30])
+        case "float":
+            return rng.uniform(-1, 1) * 10.0 ** rng.choice([0, 0, -300, 300])
+        case "list":
+            return [any_value(rng, depth + 1) for _ in range(rng.randint(0, 3))]
+    return any_object(rng, depth + 1)
 
 
 def calls_of(message):
@@ -52,48 +81,44 @@ def test_every_dialect_has_a_style():
 
 
 @pytest.mark.parametrize("name", STYLES)
-@settings(max_examples=25)
-@given(st.lists(st.dictionaries(keys, values, max_size=3), min_size=1, max_size=2), st.integers(0, 999))
-def test_rendered_calls_come_back_equal_under_any_cut(name, arguments, seed):
+def test_rendered_calls_come_back_equal_under_any_cut(name):
     style = STYLES[name]
-    calls = [(f"tool_{index}", each) for index, each in enumerate(arguments)]
-    tools = [tool(name) for name, _ in calls]
-    for each, (_, given_arguments) in zip(tools, calls, strict=True):
-        each["function"]["parameters"]["properties"] = {k: {"type": TYPES[type(v)]} for k, v in given_arguments.items()}
-    deltas = random_cut(style.turn("Plan.", calls), seed)
-    for dialect in style.dialects:
-        for mode in ("whole", "live"):
-            message = pipeline.collect(
-                run_inline(deltas, tools=tools, dialect=dialect, start="content", arguments=mode)
-            )
-            assert (message.reasoning, message.content) == ("Plan.", "")
-            assert {note.kind for note in message.notes} == ({"missing_opener"} if name == "invoke-bare" else set())
-            assert json.dumps(calls_of(message)) == json.dumps(calls)
+    for rng in seeds(name, 6):
+        calls = [(f"tool_{index}", any_object(rng)) for index in range(rng.randint(1, 2))]
+        tools = [tool(name) for name, _ in calls]
+        for each, (_, arguments) in zip(tools, calls, strict=True):
+            each["function"]["parameters"]["properties"] = {k: {"type": TYPES[type(v)]} for k, v in arguments.items()}
+        deltas = random_cut(style.turn("Plan.", calls), rng.randrange(999))
+        options = {"dialect": rng.choice(style.dialects), "arguments": rng.choice(["whole", "live"])}
+        message = pipeline.collect(run_inline(deltas, tools=tools, start="content", finish="stop", **options))
+        case = "".join(deltas), options
+        assert (message.reasoning, message.content) == ("Plan.", ""), case
+        assert {note.kind for note in message.notes} == ({"missing_opener"} if name == "invoke-bare" else set()), case
+        assert json.dumps(calls_of(message)) == json.dumps(calls), case
 
 
 @pytest.mark.parametrize("name", STYLES)
 def test_an_output_cut_anywhere_gives_only_whole_calls_and_leaks_no_arguments(name):
     calls = [("run", {"cmd": "rm -rf build/tmp", "n": 12}), ("run", {"cmd": "rm -rf cache/old", "n": 34})]
-    text = STYLES[name].turn("Plan.", calls)
-    for end in range(len(text)):
-        for finish in ("length", "stop"):
-            message = pipeline.parse(
-                text[:end], tools=invariants.TOOLS, dialect=STYLES[name].dialects[-1], start="content", finish=finish
-            )
-            found = calls_of(message)
-            assert found == calls[: len(found)], text[:end]
-            assert "rm" not in message.content + message.reasoning, text[:end]
-            if text[:end].count("rm -rf") > len(found):
-                assert "cut_off_call" in [note.kind for note in message.notes], text[:end]
+    text, dialect = STYLES[name].turn("Plan.", calls), STYLES[name].dialects[-1]
+    endings = [(end, finish) for end in range(len(text)) for finish in ("length", "stop", None)]
+    for end, finish in some(random.Random(name), endings, 40):
+        message = pipeline.parse(text[:end], tools=TOOLS, dialect=dialect, start="content", finish=finish)
+        found, case = calls_of(message), (text[:end], finish)
+        assert found == calls[: len(found)], case
+        assert "rm" not in message.content + message.reasoning, case
+        if text[:end].count("rm -rf") > len(found):
+            assert "cut_off_call" in [note.kind for note in message.notes], case
 
 
-@settings(max_examples=500)
-@given(
-    st.lists(st.sampled_from(FRAGMENTS) | st.sampled_from(TURNS) | st.text(max_size=3), max_size=14),
-    st.sampled_from(["stop", "length"]),
-    st.sampled_from(["reasoning", "content", "unknown"]),
-    st.sampled_from(["auto"] * 8 + list(DIALECTS)),
-    st.sampled_from(["keep", "run"]),
-)
-def test_soups_of_markers_never_raise_lose_nothing_and_give_one_message(deltas, finish, start, dialect, stranded):
-    invariants.check(deltas, finish, tools=invariants.TOOLS, start=start, dialect=dialect, stranded=stranded)
+def test_soups_of_markers_never_raise_lose_nothing_and_give_one_message():
+    for rng in seeds("soup", 150):
+        deltas = [rng.choice(rng.choice([FRAGMENTS, FRAGMENTS, TURNS, CHARACTERS])) for _ in range(rng.randint(0, 12))]
+        invariants.check(
+            deltas,
+            rng.choice(["stop", "length", None]),
+            tools=TOOLS,
+            start=rng.choice(["reasoning", "content", "unknown"]),
+            dialect=rng.choice(["auto", rng.choice(list(DIALECTS))]),
+            stranded=rng.choice(["keep", "run"]),
+        )

@@ -68,10 +68,11 @@ def test_small_deltas_make_no_part_of_a_call_late(name, arguments, cut):
         "a <b, [c] and {d} `e` <tool_call> f </thin g\n</think>\n\nh <|im_ i [ru] j <k",
         f"See `{X}` or\n```\nx\n```\ny",
         f"{X[:50]}</think>\nNo.",
+        '<tool_call>{"na</think>\nNo.',
         f"{X}\nNo.\n</think>\nYes.",
         '{"name": "rx"} and [run(1)] <function=x> b',
     ],
-    ids=["near misses", "code", "closer in a value", "draft", "not calls"],
+    ids=["near misses", "code", "closer in a value", "closer in a key", "draft", "not calls"],
 )
 def test_small_deltas_make_no_text_late(text, start, cut):
     assert_never_late(cut(text), start=start)
@@ -120,7 +121,7 @@ def test_a_draft_is_released_when_another_call_opens():
     assert pipeline.collect(steps).reasoning == f"{X}\nNo."
 
 
-@pytest.mark.parametrize("name", STYLES)
+@pytest.mark.parametrize("name", KINDS)
 def test_a_call_is_delivered_by_its_last_marker(name):
     _, steps = so_far(STYLES[name].turn("Hm.", [("run", {"cmd": "ls"})]))
     assert fragments(steps) == '{"cmd": "ls"}'
