@@ -1,6 +1,7 @@
 """What holds for any text at all. The property tests and the fuzzer both check it."""
 
 import json
+import os
 import re
 
 import pipeline
@@ -9,6 +10,7 @@ from pipeline.testing import fixed_ids, run_inline
 from stages.spans import raw_text
 from tests.rendering import STYLES, tool
 
+ROUNDS = int(os.environ.get("UNBRAID_ROUNDS", 1))  # multiplies the number of cases that a property gets
 TOOLS = [tool("run", ["cmd"], cmd="string", n="integer", env="object", note=["string", "null"]), tool("ping")]
 _CALLS = [("run", {"cmd": "ls", "n": 2, "env": {"a": [1, "b"]}}), ("ping", {})]
 TURNS = [style.turn("Hm.", _CALLS) for style in STYLES.values()]
@@ -40,6 +42,15 @@ FRAGMENTS = sorted(
     | {"<parameter=note>", "<parameter=arguments>", '"id": "k3Tq9ZxA1"', '"arguments": "{}"', "other", "None", "NaN"}
     | {"1e999", "\ud800", "\\ud800", "\x00", "é", "Some prose. ", "x" * 90, " " * 70}
 )
+
+
+def some(rng, items, count):
+    """A few of the items, and in a longer run more."""
+    return rng.sample(items, min(len(items), count * ROUNDS))
+
+
+def calls_of(message):
+    return [(call.name, json.loads(call.arguments)) for call in message.tool_calls]
 
 
 def strict(text):

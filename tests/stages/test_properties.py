@@ -1,7 +1,6 @@
 """Properties of the parser, on seeded random cases. For a longer run, set UNBRAID_ROUNDS=100."""
 
 import json
-import os
 import random
 
 import pytest
@@ -10,10 +9,9 @@ import pipeline
 from pipeline.testing import random_cut, run_inline
 from stages.dialects import DIALECTS
 from tests import invariants
-from tests.invariants import FRAGMENTS, TOOLS, TURNS
+from tests.invariants import FRAGMENTS, ROUNDS, TOOLS, TURNS, calls_of, some
 from tests.rendering import STYLES, UNREAD, tool
 
-ROUNDS = int(os.environ.get("UNBRAID_ROUNDS", 1))
 TYPES = {
     str: "string",
     bool: "boolean",
@@ -45,11 +43,6 @@ def seeds(name, count):
     return (random.Random(f"{name} {number}") for number in range(count * ROUNDS))
 
 
-def some(rng, items, count):
-    """A few of the items, and in a longer run more."""
-    return rng.sample(items, min(len(items), count * ROUNDS))
-
-
 def any_object(rng, depth=0):
     keys = [
         "".join([rng.choice("abz_"), *rng.choices("abz_09", k=rng.randint(0, 6))]) for _ in range(rng.randint(0, 3))
@@ -70,10 +63,6 @@ def any_value(rng, depth):
         case "list":
             return [any_value(rng, depth + 1) for _ in range(rng.randint(0, 3))]
     return any_object(rng, depth + 1)
-
-
-def calls_of(message):
-    return [(call.name, json.loads(call.arguments)) for call in message.tool_calls]
 
 
 def test_every_dialect_has_a_style():
