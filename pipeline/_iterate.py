@@ -11,7 +11,7 @@ from pipeline._custom import Guard, Guards
 from pipeline._graph import DEFAULT_GRAPH, Graph
 from pipeline._inline import Parser
 from pipeline._plan import is_last
-from pipeline._sources import HEARTBEAT, UNSTATED, check_stream, close, unfinished
+from pipeline._sources import HEARTBEAT, UNSTATED, check_stream, close_source, unfinished
 from stages import Finish, Timer
 from stages.events import Step
 from stages.options import OptionArguments
@@ -66,7 +66,7 @@ async def _steps(
             if is_last(step.events):
                 return
     finally:
-        await close(source)
+        await close_source(source)
 
 
 async def _with_heartbeats(steps: AsyncIterator[Step], seconds: float) -> AsyncGenerator[Step, None]:

@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar
 
 import trio
 
-from pipeline._sources import close, stalled
+from pipeline._sources import close_source, stalled
 
 _Read = TypeVar("_Read")
 _Task = Callable[[], Awaitable[None]]
@@ -24,7 +24,7 @@ _CLOSING_TIME = 5.0  # seconds that a source may take to close once its reader h
 async def close_shielded(source: object) -> None:
     """Close a source under trio, even in a task that is cancelled."""
     with trio.move_on_after(_CLOSING_TIME, shield=True):
-        await close(source)
+        await close_source(source)
 
 
 class _Trio:
@@ -73,7 +73,7 @@ class _Asyncio:
         async def run() -> None:
             with suppress(asyncio.CancelledError):
                 await read()
-            await close(source)
+            await close_source(source)
 
         async def stop() -> None:
             task.get_loop().call_soon(task.cancel)  # by then it has started, and so it will close the source

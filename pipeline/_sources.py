@@ -38,6 +38,6 @@ def unfinished(step: Step) -> Step:
     return Step(step.events[:-1])
 
 
-async def close(source: object) -> None:
+async def close_source(source: object) -> None:
     if hasattr(source, "aclose"):
         await source.aclose()

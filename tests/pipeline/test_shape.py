@@ -58,7 +58,7 @@ async def test_each_stage_is_fed_in_its_own_task_and_the_merger_joins(monkeypatc
     seen = set()
     for stage in pipeline.DEFAULT_GRAPH:
         watch(stage, "feed", stage.__name__)
-    watch(_actors, "join", "join")
+    watch(_actors, "join_lanes", "join")
     async with (
         pipeline.open_pipeline() as pipe,
         pipe.stream(script("Hm.</think>Yes.\n", CALL), tools=TOOLS, start="reasoning") as steps,
