@@ -18,6 +18,7 @@ Fetch: TypeAlias = Callable[[str, Json | None], Awaitable[Any]]
 class Prompt:
     text: str = field(validator=instance_of(str))
     tokens: list[int] | None = None
+    room: int = 0  # the tokens that the context has left, if that is known
 
 
 @frozen
@@ -110,9 +111,9 @@ def forced_by_server(request: Request, body: Json) -> list[Attempt]:
     return [Attempt(body | {"tool_choice": "required"}, json_call=True), Attempt(body)]
 
 
-def as_completion(body: Json, prompt: str | list[int]) -> Attempt:
-    """The completions route gives raw text, whichever parsers the server has."""
-    limit = body.get("max_completion_tokens") or body.get("max_tokens")  # which is 16 there if it is left out
+def as_completion(body: Json, prompt: str | list[int], no_limit: int) -> Attempt:
+    """The completions route gives raw text, whichever parsers the server has. Its default limit may be 16 tokens."""
+    limit = body.get("max_completion_tokens") or body.get("max_tokens") or no_limit
     chat_only = ("messages", "tools", "tool_choice", "parallel_tool_calls", "max_completion_tokens", "logprobs")
     return Attempt(without(body, *chat_only) | {"prompt": prompt, "max_tokens": limit}, route="completions", raw=True)
 

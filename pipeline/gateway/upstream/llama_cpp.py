@@ -50,7 +50,7 @@ class LlamaCpp(Server):
         chat_only = has_media(request.messages) or raw.get("logprobs") or "thinking_budget_tokens" in raw
         if known.prompt and known.family and request.offered and _has_special_opener(known.family) and not chat_only:
             # The chat route drops special tokens that its own reading of the template has not found.
-            attempts.insert(0, as_completion(raw | {"preserved_tokens": known.family.special}, known.prompt.text))
+            attempts.insert(0, as_completion(raw | {"preserved_tokens": known.family.special}, known.prompt.text, -1))
         return attempts
 
     def streaming(self, request: Request) -> Json:

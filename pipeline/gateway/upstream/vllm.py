@@ -45,9 +45,10 @@ class Vllm(Server):
         if strings := reply.get("token_strs"):
             # A token that was added to the vocabulary is not spelt, and DeepSeek's have "▁" in them.
             text = "".join([each if each[:1] + each[-1:] == "<>" else each.translate(_SPELT) for each in strings])
-            return Prompt(text.replace("<0x0A>", "\n"), reply["tokens"])
-        shown = await fetch("/detokenize", {"model": body.get("model"), "tokens": reply["tokens"]})
-        return Prompt(shown["prompt"], reply["tokens"])
+        else:
+            text = (await fetch("/detokenize", {"model": body.get("model"), "tokens": reply["tokens"]}))["prompt"]
+        room = reply.get("max_model_len", 0) - len(reply["tokens"])
+        return Prompt(text.replace("<0x0A>", "\n"), reply["tokens"], room)
 
     def attempts(self, request: Request, known: Groundwork) -> list[Attempt]:
         body = known.body | {"tool_choice": "auto"} if request.offered else known.body
@@ -58,8 +59,8 @@ class Vllm(Server):
         is_plain = not (has_media(request.messages) or request.constrained or any(map(body.get, _CHAT_ONLY)))
         # vLLM writes the prompt of a family with headers, such as gpt-oss, without the template that /tokenize uses.
         is_known = known.family and not known.family.headers and (grammar or not request.forced)
-        if known.prompt and known.prompt.tokens and is_plain and is_known:
-            attempts.insert(0, as_completion(body | grammar, known.prompt.tokens))
+        if known.prompt and known.prompt.tokens and known.prompt.room > 0 and is_plain and is_known:
+            attempts.insert(0, as_completion(body | grammar, known.prompt.tokens, known.prompt.room))
         return attempts
 
     def amended(self, body: Json, refusal: str) -> Json | None:

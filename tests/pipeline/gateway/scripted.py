@@ -113,7 +113,7 @@ class Server:
             return {"prompt": self.prompt(body)}
         if route == ("vllm", "/tokenize"):
             spelt = self.prompt(body).replace("\n", "Ċ").replace(" ", "Ġ")
-            return {"tokens": list(map(ord, spelt)), "token_strs": list(spelt)}
+            return {"tokens": list(map(ord, spelt)), "token_strs": list(spelt), "max_model_len": 9999}
         if route == ("sglang", "/tokenize"):
             return {"tokens": list(map(ord, self.prompt(body)))}
         if route == ("sglang", "/detokenize") and body["skip_special_tokens"] is False:

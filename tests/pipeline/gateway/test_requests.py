@@ -91,15 +91,14 @@ async def test_llama_cpp_is_asked_for_a_completion_to_keep_a_special_opener(auto
     assert "[TOOL_CALLS]" in server.chats[0]["preserved_tokens"] and "get_time" in server.chats[0]["prompt"]
 
 
-@pytest.mark.parametrize(("fields", "route"), [({}, "/v1/completions"), ({"logprobs": True}, "/v1/chat/completions")])
-async def test_vllm_is_asked_for_a_completion_where_that_means_the_same(fields, route, autojump_clock):
+async def test_vllm_is_asked_for_a_completion_where_that_means_the_same(autojump_clock):
     server = Server("vllm", says("Hm</think>Hi"), parses_calls=True, completes=True)
     async with gateway_to(server) as client:
-        assert await client.both(max_completion_tokens=50, **fields) == ("Hm", "Hi", [], "stop")
-    path, _, body = server.requests[-1]
-    assert path == route and (
-        fields or (body["max_tokens"], "get_time" in "".join(map(chr, body["prompt"]))) == (50, True)
-    )
+        for fields in ({}, {"max_completion_tokens": 50}, {"logprobs": True}):
+            assert (await client.chat(**fields)).summary() == ("Hm", "Hi", [], "stop")
+    unlimited, limited, with_logprobs = server.chats
+    assert "get_time" in "".join(map(chr, unlimited["prompt"])) and "prompt" not in with_logprobs
+    assert (unlimited["max_tokens"], limited["max_tokens"]) == (9999 - len(unlimited["prompt"]), 50)
 
 
 async def test_ollama_shows_its_prompt_once(autojump_clock):
