@@ -106,7 +106,7 @@ def _written(tools: str, wanted: _Wanted) -> str:
         layout = layout_of(dialect)
         if not (must_call or layout.is_reserved):
             raise GrammarError("no marker tells its calls from an answer, so only a forced call has one")
-        calls = Calls(rules, layout, dialect, start)
+        calls = Calls(rules, layout, dialect, start, must_call)
     except GrammarError as error:
         raise GrammarError(f"there is no grammar for dialect {dialect.name!r}: {error}") from None
     if start == "reasoning" and not dialect.think:

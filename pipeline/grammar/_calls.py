@@ -10,7 +10,7 @@ from pipeline._inline import parse
 from pipeline.grammar._errors import GrammarError
 from pipeline.grammar._layout import Layout, Tags, leads
 from pipeline.grammar._notation import Loose, Notation, either, parts_of
-from pipeline.grammar._order import Member
+from pipeline.grammar._order import Member, Orders
 from pipeline.grammar._raw import RawValues
 from pipeline.grammar._shapes import Object, Schemas, Shapes
 from pipeline.grammar._values import BareLexemes, Lexemes, Values
@@ -22,7 +22,7 @@ _ORDINARY = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # a name or key that ne
 
 
 class Calls:
-    def __init__(self, rules: Notation, layout: Layout, dialect: Dialect, start: Start) -> None:
+    def __init__(self, rules: Notation, layout: Layout, dialect: Dialect, start: Start, must_call: bool) -> None:
         self._rules, self._layout, self._dialect = rules, layout, dialect
         if not self._is_read_back(layout.sample("f", "k"), "f", "k"):
             raise GrammarError("the parser does not read a call that is written with the first of each of its markers")
@@ -32,7 +32,9 @@ class Calls:
         if isinstance(body, Tags):
             reserved += body.reserved
         quote = body.quote if isinstance(body, BareObject) else None
-        self._lexemes = BareLexemes(rules, reserved, quote) if quote else Lexemes(rules, reserved)
+        # A forced call must come out valid from any model. Any other must come out no worse than with no grammar.
+        orders = Orders(rules, may_repeat=not must_call)
+        self._lexemes = BareLexemes(rules, orders, reserved, quote) if quote else Lexemes(rules, orders, reserved)
         self._raw = RawValues(self._lexemes, body) if isinstance(body, Tags) else None
 
         length = f"{{{layout.id_length}}}" if layout.id_length else "{1,32}"

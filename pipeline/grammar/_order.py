@@ -1,7 +1,10 @@
 """Members in any order, each at most once, with all of the required ones.
 
 Lark can keep a bit for each member that has been written. GBNF needs a rule for each *state*, which is a subset of the
-members, so it can track only so many. No order is ever refused: members that are not tracked may repeat instead.
+members, so it can track only so many. The *tracked* ones may stand anywhere. Each of the rest gives something up:
+
+- An *ordered* member keeps its declared place among the other ordered ones. A call is then always valid.
+- A *repeating* member may stand anywhere, even twice. No call that a model would have written is then refused.
 """
 
 from collections.abc import Sequence
@@ -12,8 +15,8 @@ from pipeline.grammar._notation import Lark, Notation, either
 
 _MOST_BITS = 64  # in the parameter of a Lark rule
 _MOST_TRACKED = 10  # members of one object
-_MOST_OF_MANY = 8  # of an object that is too large to be tracked whole
-_MOST_STATES = 4096  # in one grammar: about what the engines compile in half a second
+_MOST_STATES_OF_MANY = 512  # for an object that is too large to be tracked whole
+_MOST_STATES = 5200  # in one grammar: about what llguidance can load
 
 
 class Member(NamedTuple):
@@ -21,53 +24,60 @@ class Member(NamedTuple):
     required: bool
 
 
-class _List(NamedTuple):
-    members: tuple[Member, ...]  # the required ones first
-    separator: str
-    close: str
+class _Split(NamedTuple):
+    tracked: Sequence[Member]
+    ordered: Sequence[Member]
+    repeating: Sequence[Member]
 
-    def split(self, most: int) -> tuple[int, int]:
-        """How many members to track, for 2**most states or fewer, and how many required ones are then only counted."""
-        if len(self.members) <= most:
-            return len(self.members), 0
-        most, required = min(most, _MOST_OF_MANY), sum(member.required for member in self.members)
-        splits = ((tracked, max(required - tracked, 0)) for tracked in range(most, 0, -1))
-        return next((split for split in splits if _states(*split) <= 2**most), (0, required))
-
-
-def _states(tracked: int, counted: int) -> int:
-    return (counted + 1) << tracked
+    @property
+    def states(self) -> int:
+        return (len(self.ordered) + 1) << len(self.tracked)
 
 
 class Orders:
     """The lists of members in one grammar. They share its states, so their rules are written when all are known."""
 
-    def __init__(self, rules: Notation) -> None:
-        self._rules = rules
-        self._names: dict[_List, str] = {}
+    def __init__(self, rules: Notation, may_repeat: bool) -> None:
+        """If members `may_repeat`, only required ones are ever ordered."""
+        self._rules, self._may_repeat = rules, may_repeat
+        self._names: dict[tuple[tuple[Member, ...], str, str], str] = {}
 
     def any_order(self, members: Sequence[Member], separator: str, close: str) -> str:
         """The expression for the members, with `separator` (which may be empty) between them, and then `close`."""
         if not members:
             return close
-        listed = _List(tuple(sorted(members, key=lambda member: not member.required)), separator, close)
         if isinstance(self._rules, Lark) and len(members) <= _MOST_BITS:
-            return _by_parameter(self._rules, *listed)
-        if listed not in self._names:
-            self._names[listed] = self._rules.name("keys")
-        return self._names[listed]
+            return _by_parameter(self._rules, members, separator, close)
+        if (key := (tuple(members), separator, close)) not in self._names:
+            self._names[key] = self._rules.name("keys")
+        return self._names[key]
 
     def write(self) -> None:
-        def fits(most: int) -> bool:
-            return sum(_states(*listed.split(most)) for listed in self._names) <= _MOST_STATES
+        for most in range(_MOST_TRACKED, -1, -1):
+            splits = [self._split(members, most) for members, _, _ in self._names]
+            if sum(split.states for split in splits) <= _MOST_STATES:
+                break
+        for ((_, separator, close), name), split in zip(self._names.items(), splits, strict=True):
+            self._rules.define(name, _by_state(self._rules, split, separator, close))
 
-        most = next(filter(fits, range(_MOST_TRACKED, 0, -1)), 0)
-        for listed, name in self._names.items():
-            self._rules.define(name, _by_state(self._rules, listed, *listed.split(most)))
+    def _split(self, members: Sequence[Member], most: int) -> _Split:
+        """As many tracked members as 2**most states allow. The required ones are the first to be tracked."""
+        if len(members) <= most:
+            return _Split(members, (), ())
+        ranked = sorted(range(len(members)), key=lambda index: not members[index].required)
+        for count in range(most, -1, -1):
+            rest = [members[index] for index in sorted(ranked[count:])]
+            repeating = [member for member in rest if self._may_repeat and not member.required]
+            ordered = [member for member in rest if member.required or not self._may_repeat]
+            split = _Split([members[index] for index in ranked[:count]], ordered, repeating)
+            if split.states <= min(2**most, _MOST_STATES_OF_MANY):
+                break
+        return split
 
 
 def _by_parameter(rules: Lark, members: Sequence[Member], separator: str, close: str) -> str:
     """One rule, whose parameter has a bit for each member that has been written."""
+    members = sorted(members, key=lambda member: not member.required)
     required = sum(member.required for member in members)
     more, rest = rules.name("more"), rules.name("rest")
     options = (f"{each.text} {rest}::set_bit({bit}) %if bit_clear({bit})" for bit, each in enumerate(members))
@@ -78,25 +88,31 @@ def _by_parameter(rules: Lark, members: Sequence[Member], separator: str, close:
     return either(f"{more}::0x0", *([] if required else [close]))
 
 
-def _by_state(rules: Notation, listed: _List, tracked: int, counted: int) -> str:
-    """A rule for each state: which of the tracked members are written, and how many of the counted ones."""
-    members, separator, close = listed
-    needed = sum(member.required << bit for bit, member in enumerate(members[:tracked]))
-    any_counted, any_other = (
-        rules.rule("any", *(member.text for member in some)) if some else ""
-        for some in (members[tracked : tracked + counted], members[tracked + counted :])
-    )
-    names = {state: rules.name("s") for state in product(range(1 << tracked), range(counted + 1))}
+def _by_state(rules: Notation, split: _Split, separator: str, close: str) -> str:
+    """A rule for each state: which of the tracked members are written, and how many of the ordered ones are behind."""
+    tracked, ordered, repeating = split
+    needed = sum(member.required << bit for bit, member in enumerate(tracked))
+    last_needed = max((index + 1 for index, member in enumerate(ordered) if member.required), default=0)
+    any_repeating = rules.rule("any", *(member.text for member in repeating)) if repeating else ""
+    names = {state: rules.name("s") for state in product(range(1 << len(tracked)), range(len(ordered), -1, -1))}
 
-    def options(written: int, count: int, separator: str) -> str:
-        unwritten = (bit for bit in range(tracked) if not written >> bit & 1)
-        more = [f"{members[bit].text} {names[written | 1 << bit, count]}" for bit in unwritten]
-        more += [f"{any_counted} {names[written, count + 1]}"] if count < counted else []
-        more += [f"{any_other} {names[written, count]}"] if any_other else []
+    next_ordered: dict[tuple[int, int], str] = {}  # the next one, or a later one if that may be left out
+    for written, behind in names:
+        if behind < len(ordered):
+            later = [] if ordered[behind].required else filter(None, [next_ordered.get((written, behind + 1))])
+            next_ordered[written, behind] = rules.rule(
+                "next", f"{ordered[behind].text} {names[written, behind + 1]}", *later
+            )
+
+    def options(written: int, behind: int, separator: str) -> str:
+        unwritten = (bit for bit in range(len(tracked)) if not written >> bit & 1)
+        more = [f"{tracked[bit].text} {names[written | 1 << bit, behind]}" for bit in unwritten]
+        more += [next_ordered[written, behind]] if behind < len(ordered) else []
+        more += [f"{any_repeating} {names[written, behind]}"] if repeating else []
         more = [f"{separator} {either(*more)}"] if more and separator else more
-        return " | ".join([*more, close] if written & needed == needed and count == counted else more)
+        return " | ".join([*more, close] if written & needed == needed and behind >= last_needed else more)
 
-    for (written, count), name in names.items():
-        if written or count or any_other:
-            rules.define(name, options(written, count, separator))
+    for (written, behind), name in names.items():
+        if written or behind or repeating:
+            rules.define(name, options(written, behind, separator))
     return options(0, 0, "")

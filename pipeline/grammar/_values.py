@@ -21,9 +21,8 @@ _BARE_KEY = re.compile(r"[\w$@#./-]+(?: [\w$@#./-]+)*")
 class Lexemes:
     """What all of a grammar's JSON shares. No string in it holds one of the `reserved` words unescaped."""
 
-    def __init__(self, rules: Notation, reserved: Sequence[str]) -> None:
-        self.rules, self.reserved = rules, reserved
-        self.orders = Orders(rules)
+    def __init__(self, rules: Notation, orders: Orders, reserved: Sequence[str]) -> None:
+        self.rules, self.orders, self.reserved = rules, orders, reserved
         # Bounded, so that a model cannot go on with blanks for ever.
         self.indent = Loose(rules.lexeme("indent", '"\\n"{0,2} ' + rules.chars(" \t") + "{0,20}"))
 
@@ -95,8 +94,8 @@ class Lexemes:
 class BareLexemes(Lexemes):
     """The same for Gemma's notation, where keys have no quotes, and a string is raw text between two markers."""
 
-    def __init__(self, rules: Notation, reserved: Sequence[str], quote: str) -> None:
-        super().__init__(rules, [*reserved, quote])
+    def __init__(self, rules: Notation, orders: Orders, reserved: Sequence[str], quote: str) -> None:
+        super().__init__(rules, orders, [*reserved, quote])
         self._quote = quote
 
     @cached_property

@@ -15,9 +15,9 @@ both = pytest.mark.parametrize("notation", NOTATIONS)
 each_dialect = pytest.mark.parametrize("dialect", WRITERS)
 
 
-def checker(notation, dialect, offered):
+def checker(notation, dialect, offered, choice="required"):
     """Says whether the grammar allows a call with these arguments. If it does, the parser must return just them."""
-    accepts, name = acceptor(notation([offered], dialect=dialect, start="content")), offered["function"]["name"]
+    accepts, name = acceptor(notation([offered], choice, dialect, "content")), offered["function"]["name"]
 
     def allows(pairs):
         output = WRITERS[dialect](name, pairs)
@@ -29,9 +29,11 @@ def checker(notation, dialect, offered):
     return allows
 
 
-def keyed(notation, dialect, count, required):
+def keyed(notation, dialect, count, required, choice="required"):
     keys = [f"k{number}" for number in range(count)]
-    allows = checker(notation, dialect, tool(required=[keys[i] for i in required], **dict.fromkeys(keys, INTEGER)))
+    allows = checker(
+        notation, dialect, tool(required=[keys[i] for i in required], **dict.fromkeys(keys, INTEGER)), choice
+    )
     return lambda order: allows([(f"k{number}", number) for number in order])
 
 
@@ -58,15 +60,29 @@ def test_any_order_up_to_the_limit(notation, count, dialect, step):
         assert not allows([key for key in order if key != missing])
 
 
+past_the_limit = pytest.mark.parametrize(("notation", "count"), [(grammar.gbnf, 11), (grammar.lark, 65)])
+
+
 @each_dialect
-@pytest.mark.parametrize(("notation", "count"), [(grammar.gbnf, 11), (grammar.gbnf, 30), (grammar.lark, 65)])
-@pytest.mark.parametrize("step", [1, 5])
-def test_past_the_limit_no_order_is_refused_and_no_required_key_left_out(notation, count, dialect, step):
-    rng, required = random.Random(count), range(0, count, step)
+@past_the_limit
+def test_past_the_limit_a_forced_call_is_still_valid(notation, count, dialect):
+    rng, required = random.Random(count), (2, 5, count - 1)
     allows = keyed(notation, dialect, count, required)
-    for _ in range(4):
-        order = [key for key in rng.sample(range(count), count) if key in required or rng.random() < 0.7]
-        missing = rng.choice(required)
+    assert allows(range(count))
+    for first in itertools.permutations(required):
+        rest = [key for key in range(count) if key not in required and rng.random() < 0.5]
+        assert allows([*first[:2], *rest, first[2]])
+        assert not allows([*first[:2], *rest])
+        assert not allows([*first, *rest, rng.choice([*first, *rest])])
+
+
+@each_dialect
+@past_the_limit
+def test_past_the_limit_auto_refuses_no_order_of_optional_keys(notation, count, dialect):
+    rng, required = random.Random(count), (2, 5, count - 1)
+    allows = keyed(notation, dialect, count, required, "auto")
+    for missing in required:
+        order = rng.sample(range(count), count)
         assert allows(order)
         assert not allows([key for key in order if key != missing])
         assert not allows([*order, missing])
@@ -74,7 +90,7 @@ def test_past_the_limit_no_order_is_refused_and_no_required_key_left_out(notatio
 
 def test_many_tools_share_the_rules_for_their_orders():
     tools = [tool(f"f{n}", [f"k{n}_7"], **{f"k{n}_{i}": INTEGER for i in range(8)}) for n in range(128)]
-    text = grammar.gbnf(tools, start="content")
+    text = grammar.gbnf(tools, "auto", start="content")
     assert len(text) < 1_000_000
     assert acceptor(text)(WRITERS["qwen3-xml"]("f99", {f"k99_{i}": i for i in (6, 7, 5, 0, 4, 3)}))
 

@@ -11,11 +11,15 @@ from pathlib import Path
 from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
+from attrs import evolve
 
 from pipeline import grammar
-from tests.pipeline.grammar import schemas, strict
+from pipeline.grammar._layout import layout_of
+from stages.dialects import DIALECTS
+from tests.pipeline.grammar import schemas, strict, walks
 from tests.pipeline.grammar.engine import WRITERS, matcher, tool
 from tests.pipeline.grammar.test_arguments import ODD
+from tests.rendering import STYLES
 
 pytestmark = pytest.mark.llama
 fetch = build_opener(ProxyHandler({})).open
@@ -28,9 +32,9 @@ def complete(tmp_path_factory):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
 
-    def ask(text, most, seed=0):
+    def ask(text, most, prompt="A tool call:\n", **settings):
         seen = log.stat().st_size
-        body = {"prompt": "A tool call:\n", "grammar": text, "n_predict": most, "seed": seed}
+        body = {"prompt": prompt, "grammar": text, "n_predict": most, "seed": 0, **settings}
         request = Request(f"http://127.0.0.1:{port}/completion", json.dumps(body).encode())
         reply = json.load(fetch(request, timeout=120))
         return reply["content"], reply["stop_type"] == "eos", b"grammar" not in log.read_bytes()[seen:]
@@ -52,16 +56,15 @@ def test_a_grammar_that_does_not_load_is_noticed(complete):
     assert not complete('root ::= a_b\na_b ::= "yes"', 1)[2]
 
 
-@pytest.mark.parametrize("seed", range(30))
-def test_the_grammar_of_random_tools_loads(complete, seed):
-    rng = random.Random(seed)
-    dialect = rng.choice(("auto", "qwen3-xml", "hermes", "mimo", "seed-oss"))
-    text = grammar.gbnf(
-        schemas.random_tools(rng, dialect), dialect=dialect, start=("reasoning", "content", "unknown")[seed % 3]
-    )
-    output, _, loaded = complete(text, 8, seed)
-    assert loaded
-    assert matcher(text).consume_tokens(list(output.encode()))
+@pytest.mark.parametrize("name", walks.GENERATIONS)
+def test_the_grammars_of_random_tools_load(complete, name):
+    rng, dialect = random.Random(name), walks.GENERATIONS[name]
+    for choice in ("required", "auto")[: 1 + layout_of(dialect).is_reserved]:
+        start = rng.choice(("reasoning", "content", "unknown")[not dialect.think :])
+        text = grammar.gbnf(schemas.random_tools(rng, dialect), choice, dialect, start)
+        output, _, loaded = complete(text, 4)
+        assert loaded
+        assert matcher(text).consume_tokens(list(output.encode()))
 
 
 SMALL = {
@@ -84,10 +87,30 @@ SMALL = {
     ids=["nested", "twelve keys", "forty tools", "odd spellings"],
 )
 def test_the_model_is_made_to_write_a_valid_call(complete, tools, dialect):
-    turn = grammar.gbnf(tools, dialect=dialect, start="content", parallel_tool_calls=False)
-    # This model would never close a think block, so the optional one is taken out.
-    root, rules = turn.split("\n", 1)
-    output, ended, loaded = complete(f"root ::= {root.split('? ', 1)[1]}\n{rules}", 600)
+    is_forced(complete, tools, DIALECTS[dialect])
+
+
+@pytest.mark.parametrize("name", {layout_of(each): name for name, each in walks.GENERATIONS.items()}.values())
+def test_the_model_is_made_to_write_each_layout(complete, name):
+    is_forced(complete, [tool(required=["level"], level=SMALL["level"], pair=SMALL["pair"])], walks.GENERATIONS[name])
+
+
+def is_forced(complete, tools, dialect):
+    dialect = evolve(dialect, think=())  # this model would never close a think block
+    output, ended, loaded = complete(grammar.gbnf(tools, "required", dialect, "content", False), 900)
     assert loaded
     assert ended, output
     assert len(strict.check(output, tools, dialect, "content")) == 1
+
+
+@pytest.mark.parametrize("name", ["qwen3-xml", "hermes", "glm-4.7", "minimax", "deepseek-v4.1", "mistral-v13"])
+def test_under_auto_only_a_call_that_starts_a_line_is_bound(complete, name):
+    """The model repeats a bad call that its prompt has repeated, unless the grammar stops it."""
+    style, tools = STYLES[name], [tool("tide", ["port"], port={"const": "Oban"})]
+    text, bad = grammar.gbnf(tools, "auto", style.dialect, "content"), style.calls([("tide", {"port": "Uig"})])
+    quoted, called = (
+        complete(text, 200, f"{line}\nEND\n" * 5, temperature=0, stop=["END"])[0].strip()
+        for line in (f"Never write {bad} here.", f"Now:\n{bad}")
+    )
+    assert quoted == f"Never write {bad} here."
+    assert strict.check(called, tools, style.dialect, "content", prose="Now:") == [("tide", {"port": "Oban"})]
