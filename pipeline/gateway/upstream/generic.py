@@ -105,6 +105,15 @@ def with_thinking(body: Json, on: bool) -> Json:
     return body | {"chat_template_kwargs": {"enable_thinking": on, "thinking": on, **given}}
 
 
+def with_past_reasoning(body: Json) -> Json:
+    """For a route that reads the reasoning of earlier turns from `reasoning` alone."""
+    messages = [
+        message | {"reasoning": message["reasoning_content"]} if message.get("reasoning_content") else message
+        for message in body["messages"]
+    ]
+    return body | {"messages": messages}
+
+
 def forced_by_server(request: Request, body: Json) -> list[Attempt]:
     """Some servers refuse or ignore a named tool, so it is offered alone. The last resort is to ask plainly."""
     body = body | {"tools": [request.functions[request.named]]} if request.named else body

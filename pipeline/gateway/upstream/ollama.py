@@ -1,7 +1,7 @@
 """Ollama. It always parses, and has no `tool_choice` or grammar, but it obeys a JSON schema."""
 
 from pipeline.gateway.failure import Failure
-from pipeline.gateway.upstream.generic import Attempt, Fetch, Groundwork, Prompt, Server
+from pipeline.gateway.upstream.generic import Attempt, Fetch, Groundwork, Prompt, Server, with_past_reasoning
 from pipeline.serving.forcing import call_schema
 from pipeline.serving.request import Request
 from pipeline.serving.serial import Json
@@ -19,12 +19,8 @@ class Ollama(Server):
         return isinstance(reply, dict) and isinstance(reply.get("version"), str)
 
     def body(self, request: Request) -> Json:
-        """It reads past reasoning from `reasoning` alone, and its one thinking switch is the effort."""
-        messages = [
-            {"reasoning": message["reasoning_content"], **message} if message.get("reasoning_content") else message
-            for message in request.messages
-        ]
-        body: Json = super().body(request) | {"messages": messages}
+        """Its one thinking switch is the effort."""
+        body = with_past_reasoning(super().body(request))
         off = (body.get("chat_template_kwargs") or {}).get("enable_thinking") is False
         return body | {"reasoning_effort": "none"} if off else body
 

@@ -8,6 +8,7 @@ from pipeline.gateway.upstream.generic import (
     Server,
     as_completion,
     forced_by_server,
+    with_past_reasoning,
     with_thinking,
     without,
 )
@@ -27,7 +28,8 @@ class Vllm(Server):
     counts = "usage"
 
     def body(self, request: Request) -> Json:
-        body = super().body(request) | {"skip_special_tokens": False, "spaces_between_special_tokens": False}
+        body = with_past_reasoning(super().body(request))
+        body |= {"skip_special_tokens": False, "spaces_between_special_tokens": False}
         if request.prefilled:
             body |= {"continue_final_message": True, "add_generation_prompt": False}
             if prefills_answer(request):  # or a reasoning parser would take the rest of it for reasoning

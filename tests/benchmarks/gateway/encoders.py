@@ -21,6 +21,7 @@ def microseconds():
     contenders = {
         "ChatEncoder": wire.ChatEncoder("m").encode,
         "MessageEncoder": wire.MessageEncoder("m").encode,
+        "ResponseEncoder": wire.ResponseEncoder("m").encode,
         "a dict and json.dumps": _plain,
     }
     times = {name: [] for name in contenders}

@@ -320,6 +320,14 @@ async def test_history_is_repaired(autojump_clock):
     ]
 
 
+@pytest.mark.parametrize("kind", ["vllm", "ollama"])
+async def test_past_reasoning_is_sent_under_the_name_that_is_read(kind, autojump_clock):
+    server, past = Server(kind, says("Hi")), {"role": "assistant", "content": "Hi", "reasoning_content": "Hm"}
+    async with gateway_to(server) as client:
+        await client.chat(messages=[*user("Hi"), past, *user("So?")])
+    assert server.chats[0]["messages"][1]["reasoning"] == "Hm"
+
+
 @pytest.mark.parametrize("takes", [True, False])
 async def test_a_later_turn_never_changes_the_earlier_prompt(takes, autojump_clock):
     calls = [{"id": "a", "type": "function", "function": {"name": "get_time", "arguments": "{}"}}]
