@@ -4,13 +4,13 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 
-def draw(title, header, rows, path):
-    """One group of bars for each row: unbraid, then the fastest peer that was right."""
+def draw(title, rows, path):
+    """Each row is a label, our cost and our lead. Its bars are unbraid, then the fastest peer that was right."""
     figure = Figure(figsize=(8, 0.9 + 0.24 * len(rows)), layout="constrained")
     axes = figure.subplots()
     ours = [float(row[1]) for row in rows]
-    theirs = [min(float(cell) for cell in row[2:-1] if cell[:1].isdigit()) for row in rows]
-    for shift, values, label, colour in ((-0.2, ours, header[1], "#1f6feb"), (0.2, theirs, "fastest peer", "#b0b7c0")):
+    theirs = [float(cost) * float(lead.removesuffix("x")) for _, cost, lead in rows]
+    for shift, values, label, colour in ((-0.2, ours, "unbraid", "#1f6feb"), (0.2, theirs, "fastest peer", "#b0b7c0")):
         axes.barh([index + shift for index in range(len(rows))], values, 0.4, label=label, color=colour)
     for index, row in enumerate(rows):
         axes.annotate(f" {row[-1]}", (max(ours[index], theirs[index]), index), va="center", fontsize=8)

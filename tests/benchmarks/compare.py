@@ -1,114 +1,191 @@
 """unbraid against vLLM, SGLang and transformers. Run it with tests/benchmarks/run."""
 
-import functools
+import dataclasses
 import gc
+import logging
 import os
 import platform
+import time
+from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
+from itertools import chain
+from pathlib import Path
 
 import click
 
-import pipeline
-from tests.benchmarks import paths, peers, workloads
-from tests.benchmarks.chart import draw
+from tests.benchmarks import correctness, interfaces, paths, workloads
+from tests.benchmarks.checkout import against_option, libraries_with
+from tests.benchmarks.peers import PEERS
 from tests.benchmarks.timing import race, table
 
-MOST_DELTAS = 1_600_000  # in one run; past this, 256 copies of a workload take the peers minutes
+STREAMS = 256
+CORE = ("chat", "agent", "quoted", "write16")
+QWEN = ("XML", "JSON")
+# Workloads, formats, and tokens in a delta. gpt-oss cannot draft a call: its markers would end the message.
+EVERYTHING = [
+    *((name, format, size) for name in CORE for format in workloads.FORMATS for size in (1, 4)),
+    *((name, format, 1) for name in workloads.NAMES if name not in CORE for format in QWEN),
+]
+EVERYTHING = [key for key in EVERYTHING if key[:2] != ("quoted", "gpt-oss")]
+FEW = [(name, format, 1) for name in CORE for format in QWEN]
+RECORDED = {"qwen3-xml": "XML", "hermes": "JSON", "python": "Python", "json": "bare JSON"}
 
 
-def rivals(load, only=tuple(peers.PEERS)):
-    names = [name for name in only if load.dialect in peers.dialects(name)]
-    return {name: peers.PEERS[name](load.tools, load.dialect, load.starts_in_reasoning) for name in names}
-
-
-def contest(load, rounds, ours, theirs, units, only=tuple(peers.PEERS)):
-    """A row: the cost of each, and how many times faster we are than the fastest peer that was right."""
-    contenders = {"unbraid": ours(load)} | {name: theirs(load, peer) for name, peer in rivals(load, only).items()}
-    times = race(contenders, rounds, load.expected)
-    if isinstance(times["unbraid"], str):
-        raise SystemExit(f"unbraid is wrong on {load.name}")
-    right = [seconds for name, seconds in times.items() if isinstance(seconds, float) and name != "unbraid"]
-    cells = [times.get(name, "") for name in ("unbraid", *only)]
-    cells = [cell if isinstance(cell, str) else f"{cell * 1e6 / units:.{2 if units > 1 else 0}f}" for cell in cells]
-    return [*cells, f"{min(right) / times['unbraid']:.2f}x" if right else ""]
+@dataclasses.dataclass
+class Interface:
+    title: str
+    ours: Callable
+    theirs: Callable
+    keys: list[tuple[str, str, int]]
+    peers: tuple[str, ...] = tuple(PEERS)
+    most_deltas: int | None = None  # in one run of many streams. A long workload is run as an eighth of them
+    per_delta: bool = True
 
 
 PATHS = {
-    "inline": ("Inline `feed`, µs a delta", paths.inline, paths.peer_inline, 1, tuple(peers.PEERS)),
-    "live": (
-        "Inline, live arguments, µs a delta",
-        functools.partial(paths.inline, arguments="live"),
-        paths.peer_inline,
-        1,
-        ("vllm",),
+    "inline": Interface("Inline `feed`, µs a delta", paths.inline, paths.peer_inline, EVERYTHING),
+    "live": Interface(
+        "Inline, live arguments, µs a delta", partial(paths.inline, arguments="live"), paths.peer_inline, FEW, ("vllm",)
     ),
-    "whole": ("`parse` on whole text, µs a text", paths.whole, paths.peer_whole, 0, tuple(peers.PEERS)),
-    "batch": (
-        "`pipe.batch()`, 256 streams, µs a delta",
-        paths.batch,
-        paths.peer_batch,
-        paths.STREAMS,
-        ("sglang-qwen4", "transformers"),
+    "whole": Interface(
+        "`parse` on whole text, µs a text",
+        paths.whole,
+        paths.peer_whole,
+        [key for key in EVERYTHING if key[2] == 1],
+        per_delta=False,
     ),
-    "streams": (
-        "`pipe.stream()`, 256 streams, deltas together, µs a delta",
-        paths.streams,
-        paths.peer_streams,
-        paths.STREAMS,
-        ("vllm",),
+    "batch": Interface(
+        "`pipe.batch()`, µs a delta", paths.batch, paths.peer_batch, FEW, ("sglang-qwen4", "transformers"), 2_000_000
     ),
-    "alone": (
+    "streams": Interface(
+        "`pipe.stream()`, deltas together, µs a delta", paths.streams, paths.peer_streams, FEW, ("vllm",), 600_000
+    ),
+    "alone": Interface(
         "`pipe.stream()`, one delta at a time, µs a delta",
         paths.one_at_a_time,
-        functools.partial(paths.peer_streams, count=1),
-        1,
+        partial(paths.peer_streams, count=1),
+        FEW,
         ("vllm",),
     ),
 }
 
 
-def opening(rounds):
+def contenders_for(load, path, libraries, **how):
+    ours = {name: path.ours(load, library, **how) for name, library in libraries.items()}
+    peers = [name for name in path.peers if PEERS[name].reads(load.model)]
+    return ours | {name: path.theirs(load, PEERS[name](load), **how) for name in peers}
+
+
+def cells(times, path, libraries, units):
+    """The cost of each, and how many times faster we are than the fastest peer that was right."""
+    if isinstance(times["unbraid"], str):
+        raise SystemExit(f"unbraid is {times['unbraid']}")
+    right = [seconds for name, seconds in times.items() if isinstance(seconds, float) and name not in libraries]
+    found = [times.get(name, "") for name in (*libraries, *path.peers)]
+    digits = 2 if path.per_delta else 0
+    found = [cell if isinstance(cell, str) else f"{cell * 1e6 / units:.{digits}f}" for cell in found]
+    return [*found, f"{min(right) / times['unbraid']:.2f}x" if right else ""]
+
+
+def constructed(path, keys, libraries, seed, rounds):
+    for name, format, size in keys:
+        load = workloads.make(name, format, size, seed)
+        label, units, how = f"{name}, {format}", 1, {}
+        if path.per_delta:
+            label, units = f"{label}, {size}", len(load.deltas)
+        if path.most_deltas:
+            how["count"] = STREAMS if STREAMS * units <= path.most_deltas else STREAMS // 8
+            label, units = f"{label}, {how['count']} streams", units * how["count"]
+        times = race(contenders_for(load, path, libraries, **how), rounds, load.expected.accepts)
+        yield [label, *cells(times, path, libraries, units)]
+
+
+def recorded(path, loads, libraries, rounds):
+    """For each format, the outputs in which every contender finds the right calls, one after another."""
+    for model, format in RECORDED.items():
+        for size in (1, 4) if path.per_delta else (1,):
+            chosen = [dataclasses.replace(load, per_delta=size) for load in loads if load.model.name == model]
+            pairs = [(load, contenders_for(load, path, libraries)) for load in chosen]
+            pairs = [(load, each) for load, each in pairs if all(_is_right(run, load) for run in each.values())]
+            if pairs:
+                runs = {name: [each[name] for _, each in pairs] for name in pairs[0][1]}
+                times = race({name: partial(_run_all, each) for name, each in runs.items()}, rounds)
+                units = sum(len(load.deltas) for load, _ in pairs) if path.per_delta else len(pairs)
+                label = f"{len(pairs)} recorded, {format}" + (f", {size}" if path.per_delta else "")
+                yield [label, *cells(times, path, libraries, units)]
+
+
+def _is_right(run, load):
+    try:
+        return load.expected.accepts(run()())
+    except Exception:  # a peer gave up
+        return False
+
+
+def _run_all(runs):
+    for run in runs:
+        run()
+
+
+def opening(libraries, rounds):
     for count in (20, 200):
-        load = workloads.make("agent", "xml")
+        load = workloads.make("agent", "XML")
         tools = [load.tools[i % 20] for i in range(count)]
-        load.tools = [{**tool, "function": {**tool["function"], "name": f"tool_{i}"}} for i, tool in enumerate(tools)]
-        contenders = {"unbraid": functools.partial(pipeline.Parser, **paths.options(load))}
-        times = race(contenders | {name: peer.open for name, peer in rivals(load).items()}, rounds)
-        ours, *theirs = times.values()
-        yield [f"{count} tools", *(f"{each * 1e6:.1f}" for each in times.values()), f"{min(theirs) / ours:.2f}x"]
+        tools = [{**tool, "function": {**tool["function"], "name": f"tool_{i}"}} for i, tool in enumerate(tools)]
+        load = dataclasses.replace(load, tools=tools)
+        ours = {name: partial(library.Parser, **paths.options(load)) for name, library in libraries.items()}
+        times = race(ours | {name: peer(load).open for name, peer in PEERS.items()}, rounds)
+        yield [f"{count} tools", *cells(times, PATHS["inline"], libraries, 1)]
+
+
+_TABLES = [*PATHS, "open", "interfaces", "correct"]
+_EXISTING = click.Path(exists=True, path_type=Path)
 
 
 @click.command()
-@click.option("--path", "wanted", multiple=True, type=click.Choice([*PATHS, "open"]), help="Default: all.")
-@click.option("--workload", "names", multiple=True, type=click.Choice(workloads.NAMES), help="Default: all.")
+@click.option("--path", "wanted", multiple=True, type=click.Choice(_TABLES), default=_TABLES, help="Default: all.")
+@click.option("--workload", "names", multiple=True, type=click.Choice([*workloads.NAMES, "recorded"]))
+@click.option("--format", "formats", multiple=True, type=click.Choice(list(workloads.FORMATS)))
+@click.option("--recorded", "recording", type=_EXISTING, help="JSONL of model, text, tools, start, finish and expect.")
+@click.option("--cases", type=_EXISTING, default=correctness.CASES, help="A directory of cases in JSONL.")
+@click.option("--explain", is_flag=True, help="Under `correct`, print what each parser got wrong.")
+@against_option
 @click.option("--seed", default=2027, show_default=True)
-@click.option("--rounds", default=9, show_default=True)
+@click.option("--rounds", default=7, show_default=True)
 @click.option("--chart", metavar="FILE", help="Draw the inline table in this SVG or PNG file.")
-def main(wanted, names, seed, rounds, chart):
+def main(wanted, names, formats, recording, cases, explain, against, seed, rounds, chart):
     packages = ", ".join(f"{name} {version(name)}" for name in ("vllm", "sglang", "transformers", "trio"))
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores, seed {seed}; {packages}")
-    make = functools.cache(lambda *key: workloads.make(*key, seed=seed))
-    rivals(make("agent", "xml", 1))
+    libraries = libraries_with(against)
+    for peer in PEERS.values():
+        peer(workloads.make("agent", "XML"))
+    logging.disable(logging.CRITICAL)  # the peers log each output that they cannot read
     gc.freeze()  # so that no contender pays for walking the peers' modules
-    for path, (title, ours, theirs, streams, only) in PATHS.items():
-        if wanted and path not in wanted:
-            continue
-        keys = [(n, d, size) for n in names or workloads.NAMES for d in workloads.DIALECTS for size in (1, 4)]
-        loads = {key: make(*key) for key in keys if streams or key[2] == 1}
-        rows = (
-            [
-                f"{name}, {'XML' if dialect == 'xml' else 'JSON'}" + (f", {size}" if streams else ""),
-                *contest(load, rounds, ours, theirs, streams * len(load.deltas) or 1, only),
-            ]
-            for (name, dialect, size), load in loads.items()
-            if streams * len(load.deltas) <= MOST_DELTAS
+    for name, path in PATHS.items():
+        if name in wanted:
+            keys = [key for key in path.keys if key[0] in (names or key) and key[1] in (formats or key)]
+            rows = constructed(path, keys, libraries, seed, rounds)
+            if recording and name in ("inline", "whole") and (not names or "recorded" in names):
+                rows = chain(rows, recorded(path, workloads.recorded(recording), libraries, rounds))
+            header = ["Workload", *libraries, *path.peers, "Lead"]
+            rows = table(path.title, header, rows)
+            if chart and name == "inline":
+                from tests.benchmarks.chart import draw  # only it needs matplotlib
+
+                draw(path.title, [[row[0], row[1], row[-1]] for row in rows if row[-1]], chart)
+    if "open" in wanted:
+        table("Opening a parser, µs", ["Tools", *libraries, *PEERS, "Lead"], opening(libraries, rounds))
+    if "interfaces" in wanted:
+        table("Other interfaces, µs", interfaces.HEADER, interfaces.rows(seed, rounds))
+    if "correct" in wanted:
+        header = ["Outputs", "unbraid", *correctness.COLUMNS]
+        table(
+            "Right, of those it has a parser for (with a wrong call)",
+            header,
+            correctness.rows(recording, cases, explain),
         )
-        header = ["Workload", "unbraid", *only, "Lead"]
-        rows = table(title, header, rows)
-        if chart and path == "inline":
-            draw(title, header, rows, chart)
-    if not wanted or "open" in wanted:
-        table("Opening a parser, µs", ["Tools", "unbraid", *peers.PEERS, "Lead"], opening(rounds))
+    print(f"\nThat took {time.process_time() / 60:.1f} minutes of CPU time.")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The same work, done through each of unbraid's interfaces and by each peer.
 
 Each function returns a contender: calling it does the timed work, and returns what reads the result afterwards.
+Ours take `library`, which is `pipeline` or that of another checkout.
 """
 
 import json
@@ -9,8 +10,6 @@ import trio
 
 import pipeline
 from tests.benchmarks.workloads import Result
-
-STREAMS = 256
 
 
 def options(load, **more):
@@ -21,15 +20,15 @@ def result_of(message):
     return Result(message.reasoning, message.content, [(c.name, json.loads(c.arguments)) for c in message.tool_calls])
 
 
-def inline(load, **more):
+def inline(load, library=pipeline, **more):
     settings = options(load, **more)
 
     def run():
-        parser, steps = pipeline.Parser(**settings), []
+        parser, steps = library.Parser(**settings), []
         for delta in load.deltas:
             steps.append(parser.feed(delta))
-        steps.append(parser.finish("stop"))
-        return lambda: result_of(pipeline.collect(steps))
+        steps.append(parser.finish(load.finish))
+        return lambda: result_of(library.collect(steps))
 
     return run
 
@@ -41,17 +40,17 @@ def peer_inline(load, peer):
         session = peer.open()
         for delta, ids in pairs:
             session.feed(delta, ids)
-        session.finish("stop")
+        session.finish(load.finish)
         return session.result
 
     return run
 
 
-def whole(load):
+def whole(load, library=pipeline):
     text, settings = load.text, options(load)
 
     def run():
-        message = pipeline.parse(text, **settings)
+        message = library.parse(text, finish=load.finish, **settings)
         return lambda: result_of(message)
 
     return run
@@ -59,36 +58,36 @@ def whole(load):
 
 def peer_whole(load, peer):
     text, ids = load.text, [each for ids in load.ids for each in ids]
-    return lambda: peer.parse(text, ids, "stop").result
+    return lambda: peer.parse(text, ids, load.finish).result
 
 
-def batch(load):
+def batch(load, library=pipeline, *, count):
     """Only the first stream's output is kept, here and for the peers, as a server would send the rest on."""
-    sends = [dict.fromkeys(range(STREAMS), delta) for delta in [*load.deltas, pipeline.Finish()]]
+    sends = [dict.fromkeys(range(count), delta) for delta in [*load.deltas, library.Finish()]]
 
     async def main():
         steps = []
-        async with pipeline.open_pipeline() as pipe, pipe.batch() as streams:
-            for key in range(STREAMS):
+        async with library.open_pipeline() as pipe, pipe.batch() as streams:
+            for key in range(count):
                 streams.add(key, **options(load))
             for deltas in sends:
                 await streams.send(deltas)
                 steps.append((await streams.receive())[0])
-        return lambda: result_of(pipeline.collect(steps))
+        return lambda: result_of(library.collect(steps))
 
     return lambda: trio.run(main)
 
 
-def peer_batch(load, peer):
+def peer_batch(load, peer, *, count):
     def run():
-        sessions = [peer.open() for _ in range(STREAMS)]
+        sessions = [peer.open() for _ in range(count)]
         for session in sessions[1:]:
             session.raw = Discard(session.raw)
         for delta, ids in zip(load.deltas, load.ids, strict=True):
             for session in sessions:
                 session.feed(delta, ids)
         for session in sessions:
-            session.finish("stop")
+            session.finish(load.finish)
         return sessions[0].result
 
     return run
@@ -118,41 +117,41 @@ async def in_tasks(read, count):
     return results[0]
 
 
-def streams(load):
+def streams(load, library=pipeline, *, count):
     async def main():
         async def read(keep):
-            async with pipe.stream(arriving(load.deltas), **options(load)) as steps:
+            async with pipe.stream(arriving([*load.deltas, library.Finish()]), **options(load)) as steps:
                 kept = [step async for step in steps if keep]
-            return lambda: result_of(pipeline.collect(kept))
+            return lambda: result_of(library.collect(kept))
 
-        async with pipeline.open_pipeline() as pipe:
-            return await in_tasks(read, STREAMS)
+        async with library.open_pipeline() as pipe:
+            return await in_tasks(read, count)
 
     return lambda: trio.run(main)
 
 
-def peer_streams(load, peer, count=STREAMS):
+def peer_streams(load, peer, *, count):
     async def read(keep):
         session = peer.open()
         session.raw = session.raw if keep else Discard(session.raw)
         async for delta, ids in arriving(zip(load.deltas, load.ids, strict=True)):
             session.feed(delta, ids)
-        session.finish("stop")
+        session.finish(load.finish)
         return session.result
 
     return lambda: trio.run(in_tasks, read, count)
 
 
-def one_at_a_time(load):
+def one_at_a_time(load, library=pipeline):
     """The next delta is sent only when the last one's step has been read."""
 
     async def main():
         send, deltas = trio.open_memory_channel(1)
         kept = []
-        async with pipeline.open_pipeline() as pipe, pipe.stream(deltas, **options(load)) as steps:
-            for delta in [*load.deltas, pipeline.Finish()]:
+        async with library.open_pipeline() as pipe, pipe.stream(deltas, **options(load)) as steps:
+            for delta in [*load.deltas, library.Finish()]:
                 send.send_nowait(delta)
                 kept.append(await steps.receive())
-        return lambda: result_of(pipeline.collect(kept))
+        return lambda: result_of(library.collect(kept))
 
     return lambda: trio.run(main)

@@ -1,4 +1,4 @@
-"""What needs no peer: linear time, limits, memory and start-up. Run it with `python -m tests.benchmarks.scaling`."""
+"""What needs no peer: basic costs, linear time, limits, memory and start-up: `python -m tests.benchmarks.scaling`."""
 
 import contextlib
 import gc
@@ -6,8 +6,11 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import time
 import tracemalloc
+from functools import partial
+from itertools import product
 
 import click
 import trio
@@ -15,6 +18,7 @@ import trio
 import pipeline
 import stages
 from stages.dialects import DIALECTS
+from tests.benchmarks.checkout import against_option, checkout_of, libraries_with
 from tests.benchmarks.timing import race, table
 from tests.benchmarks.workloads import TOOLS
 from tests.rendering import STYLES
@@ -29,7 +33,22 @@ LANES = {  # the start, and the text that leads into the lane
     "JSON string": ("content", '<tool_call>\n{"name": "write_file", "arguments": {"content": "'),
     "unknown start": ("unknown", ""),
 }
-FLOODS = ["<", "`", "\n", "<tool_call>", "<tool_call>\n<function=run>\n<parameter=command>\n", "[", "<think>"]
+CALL = '<tool_call>\n{"name": "run", "arguments": {"command": "ls"}}\n</tool_call>'
+FLOODS = {
+    **{f"`` {repr(unit)[1:-1]} ``": unit for unit in ("<", "`", "\n", "[", "<think>", "<tool_call>")},
+    "calls that never end": "<tool_call>\n<function=run>\n<parameter=command>\n",
+    "closers in sentences": "The </think> tag ends it, ",
+    "closers in code spans": "See `a </think> b` and ",
+    "closers in fences": "```\n</think>\n```\n",
+    "calls in sentences": f"Use {CALL} to list them, or ",
+    "calls in a blockquote": "> " + CALL.replace("\n", "") + "\n",
+    "calls between prose": f"{CALL}\nAnd then.\n",
+    "bare calls in prose": 'Try [run(command="ls")] or\n{"name": "run", "arguments": {}}\nor ',
+    "closers of values": "</parameter>\n</function>\nmore\n",
+    "unbalanced quotes": 'a " b ` <code> ',
+}
+AGENT_CALL = ("read_file", {"path": "src/cache.py", "offset": 120, "limit": 40})
+TOKEN = re.compile(r"</?(?:think|tool_call)>| ?[A-Za-z]{1,8}|[^\w\s]{1,2}|.", re.DOTALL)  # about as a tokenizer cuts
 
 
 def filled(unit, size):
@@ -40,45 +59,76 @@ def streaming(text, chunk=4, **options):
     return feeding([text[i : i + chunk] for i in range(0, len(text), chunk)], **options)
 
 
-def feeding(deltas, **options):
+def feeding(deltas, library=pipeline, **options):
     options = {"tools": TOOLS, "start": "content", **options}
 
     def run():
-        parser = pipeline.Parser(**options)
+        parser = library.Parser(**options)
         for delta in deltas:
             parser.feed(delta)
-        parser.finish()
+        parser.finish("stop")
 
     return run
 
 
-def long_arguments():
-    """Time for an argument over the time for one a tenth as long, the worst of whole and live delivery."""
+def costs(libraries):
+    """Each is the difference between two inputs, so that what they share cancels out."""
+
+    def more(title, count, short, long, cut=None, **options):
+        runs = {}
+        for name, library in libraries.items():
+            for text in (short, long):
+                whole = partial(library.parse, text, tools=TOOLS, start="content", finish="stop", **options)
+                runs[name, text] = feeding(cut(text), library, **options) if cut else whole
+        times = race(runs, rounds=15)
+        return [title, *(f"{(times[name, long] - times[name, short]) * 1e6 / count:.2f}" for name in libraries)]
+
+    def by_four(text):
+        return ["".join(tokens[at : at + 4]) for tokens in [TOKEN.findall(text)] for at in range(0, len(tokens), 4)]
+
+    parses = {name: partial(each.parse, "Hi.", tools=TOOLS, start="content") for name, each in libraries.items()}
+    yield ["`parse` on one word", *(f"{seconds * 1e6:.2f}" for seconds in race(parses, rounds=15).values())]
+    for format, style in (("XML", STYLES["qwen3-xml"]), ("JSON", STYLES["hermes"])):
+        one, eleven = style.calls([AGENT_CALL]), style.calls([AGENT_CALL] * 11)
+        for how, cut in (("whole", None), ("4 tokens a delta", by_four), ("1 token a delta", TOKEN.findall)):
+            yield more(f"One more short call, {format}, {how}", 10, one, eleven, cut)
+    text = filled(PROSE, 10_000)
+    for dialect in ("auto", "qwen3-xml"):
+        for start, lead in (("reasoning", "<think>"), ("the answer", "")):
+            title, count = f"A token of prose in {start}, `{dialect}`", len(TOKEN.findall(text))
+            yield more(title, count, lead + PROSE, lead + PROSE + text, TOKEN.findall, dialect=dialect)
+
+
+def long_arguments(_):
+    """Time for an argument over the time for one a tenth as long, in each style of call and in both deliveries."""
+    ratios = {}
     for name, style in STYLES.items():
-        worst = [0, 0]
         for mode in ("whole", "live"):
             runs = {}
             for size in (16_000, 160_000, 1_600_000):
                 text = style.calls([("write_file", {"content": filled(CODE, size)})])
-                assert pipeline.parse(text, tools=TOOLS, dialect=style.dialect, arguments=mode).tool_calls
-                runs[size] = streaming(text, 16, dialect=style.dialect, arguments=mode)
-            small, medium, large = race(runs, rounds=2).values()
-            worst = max(worst[0], medium / small), max(worst[1], large / medium)
-        yield [name, *(f"{ratio:.1f}x" for ratio in worst)]
+                runs[size] = streaming(text, 64, dialect=style.dialect, arguments=mode)
+            if not pipeline.parse(text, tools=TOOLS, dialect=style.dialect, arguments=mode, finish="stop").tool_calls:
+                raise SystemExit(f"{name} was not read")
+            small, medium, large = race(runs, rounds=2, most=0.1).values()
+            ratios[f"{name}, {mode}"] = medium / small, large / medium
+    for step, title in enumerate(("160 KB / 16 KB", "1.6 MB / 160 KB")):
+        ranked = sorted((pair[step], name) for name, pair in ratios.items())
+        yield [title, f"{ranked[len(ranked) // 2][0]:.1f}x", f"{ranked[-1][0]:.1f}x ({ranked[-1][1]})"]
 
 
-def floods():
-    """Seconds for a megabyte in 16-character deltas, and how many times a tenth of it that is."""
-    for unit in FLOODS:
+def floods(_):
+    """Seconds for half a megabyte in 16-character deltas, and how many times a tenth of it that is."""
+    for title, unit in FLOODS.items():
         cells = []
         for start, lead in LANES.values():
-            runs = {size: streaming(lead + filled(unit, size), 16, start=start) for size in (100_000, 1_000_000)}
-            small, large = race(runs, rounds=1).values()
+            runs = {size: streaming(lead + filled(unit, size), 16, start=start) for size in (50_000, 500_000)}
+            small, large = race(runs, rounds=1, most=0.2).values()
             cells.append(f"{large:.2f} ({large / small:.0f}x)")
-        yield [f"`` {repr(unit)[1:-1][:30]} ``", *cells]
+        yield [title, *cells]
 
 
-def refusals():
+def refusals(_):
     for name, text in {
         "17 Mi characters in one call": LANES["XML value"][1] + "x" * (17 << 20),
         "100,000 nested brackets": LANES["JSON string"][1][:-1] + "[" * 100_000,
@@ -93,11 +143,11 @@ def refusals():
         yield [name, *cells]
 
 
-def auto():
+def auto(_):
     text = filled(PROSE, 20_000)
     for cut, pattern in (("words and marks", r" ?\w+|."), ("4 characters", ".{1,4}")):
         deltas = re.findall(pattern, text)
-        times = race({name: feeding(deltas, dialect=name) for name in ("auto", *DIALECTS)}, rounds=15)
+        times = race({name: feeding(deltas, dialect=name) for name in ("auto", *DIALECTS)}, rounds=5)
         ours = times.pop("auto")
         yield [cut, *(f"{ours / named - 1:+.0%}" for named in (times["qwen3-xml"], min(times.values())))]
 
@@ -110,7 +160,7 @@ class Same:
         return [item]
 
 
-def custom():
+def custom(_):
     text, graph = filled(PROSE, 20_000), pipeline.DEFAULT_GRAPH
     graphs = {
         "none": graph,
@@ -124,20 +174,20 @@ def custom():
 
 async def _sizes():
     async def source():
-        for _ in range(200_000):
+        for _ in range(20_000):
             for delta in ("Some", " words", " `a[0]`", " <", " b\n"):
                 yield delta
 
     sizes, count = [], 0
     async with pipeline.open_pipeline() as pipe, pipe.stream(source(), tools=TOOLS, start="content") as steps:
         async for _ in steps:
-            if (count := count + 1) in (10_000, 100_000, 999_000):
+            if (count := count + 1) in (5_000, 20_000, 99_000):
                 gc.collect()
                 sizes.append(tracemalloc.get_traced_memory()[0])
     return sizes
 
 
-def memory():
+def memory(_):
     streaming(filled(CODE, 2000))()
     tracemalloc.start()
     sizes = trio.run(_sizes)
@@ -145,40 +195,59 @@ def memory():
     yield [f"{(size - sizes[0]) / 1000:+.1f}" for size in sizes[1:]]
 
 
-def start_up():
-    sample, environment = "pipeline/cli/sample/", {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
-    for name, code in {
-        "Python alone": "pass",
-        "`import pipeline`": "import pipeline",
-        "`unbraid parse` on the sample": "from pipeline.cli import main; "
-        f"main(['parse', '{sample}output.txt', '--tools', '{sample}tools.json'])",
-        "`unbraid --help`": "from pipeline.cli import main; main(['--help'])",
+_FIRST_PARSE = """
+import json, time, pipeline
+text, tools = open("{sample}/output.txt").read(), json.load(open("{sample}/tools.json"))
+start = time.process_time()
+pipeline.parse(text, tools=tools, start="reasoning", dialect="{dialect}")
+print(time.process_time() - start)
+"""
+_CPU_AT_EXIT = "import atexit, time; atexit.register(lambda: print(time.process_time()))\n"
+
+
+def start_up(libraries):
+    """Each in a new process, which prints its own CPU time last."""
+    sample, environment = checkout_of(pipeline) / "pipeline/cli/sample", {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
+    command = _CPU_AT_EXIT + "from pipeline.cli import main; main({})"
+    for title, code in {
+        "Python alone": _CPU_AT_EXIT,
+        "`import pipeline`": _CPU_AT_EXIT + "import pipeline",
+        "Then the first `parse`, `auto`": _FIRST_PARSE.format(sample=sample, dialect="auto"),
+        "Then the first `parse`, `qwen3-xml`": _FIRST_PARSE.format(sample=sample, dialect="qwen3-xml"),
+        "`unbraid parse` on the sample": command.format(
+            ["parse", f"{sample}/output.txt", f"--tools={sample}/tools.json"]
+        ),
+        "`unbraid --help`": command.format(["--help"]),
     }.items():
-        times = []
-        for _ in range(7):
-            start = time.perf_counter()
-            subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, env=environment)
-            times.append(time.perf_counter() - start)
-        yield [name, f"{min(times) * 1000:.0f}"]
+        times = {name: [] for name in libraries}
+        with tempfile.TemporaryDirectory() as bytecode:  # so that nothing is written into the other checkout
+            for _, (name, library) in product(range(5), libraries.items()):
+                python = [sys.executable, "-X", f"pycache_prefix={bytecode}", "-c", code]
+                printed = subprocess.check_output(python, cwd=checkout_of(library), env=environment)
+                times[name].append(float(printed.split()[-1]))
+        yield [title, *(f"{min(each) * 1000:.0f}" for each in times.values())]
 
 
-TABLES = {
-    "long": ("A long argument", ["Format", "160 KB / 16 KB", "1.6 MB / 160 KB"], long_arguments),
-    "floods": ("A megabyte of one thing, seconds", ["Repeated", *LANES], floods),
+TABLES = {  # a header with no figures' columns gets one for each checkout
+    "costs": ("Basic costs, µs", ["Of"], costs),
+    "long": ("A long argument, in every style of call", ["Time for", "Median", "Worst"], long_arguments),
+    "floods": ("Half a megabyte of one thing, seconds", ["Repeated", *LANES], floods),
     "limits": ("Seconds to refuse", ["Input", "Whole", "1 KB deltas"], refusals),
     "auto": ("What `auto` adds on plain text", ["Deltas", "To `qwen3-xml`", "To the fastest dialect"], auto),
     "custom": ("A custom stage that passes all on, µs a delta", ["Stage", "Inline"], custom),
-    "memory": ("One stream on the actors, KB more than at 10,000 deltas", ["At 100,000", "At 999,000"], memory),
-    "start": ("Start-up, wall-clock ms", ["", "ms"], start_up),
+    "memory": ("One stream on the actors, KB more than at 5,000 deltas", ["At 20,000", "At 99,000"], memory),
+    "start": ("Start-up, CPU ms", ["Of"], start_up),
 }
 
 
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(TABLES)))
-def main(names):
+@against_option
+def main(names, against):
+    libraries = libraries_with(against)
     for name in names or TABLES:
         title, header, rows = TABLES[name]
-        table(title, header, rows())
+        table(title, header if len(header) > 1 else [*header, *libraries], rows(libraries))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import gc
 import signal
 import time
 
-PATIENCE = 40  # a contender is stopped at this many times the first one's time, or at 3 seconds if that is later
+PATIENCE = 40  # a contender is stopped at this many times the first one's time, or at 2 seconds if that is later
 
 
 class _TooSlow(BaseException):
@@ -15,22 +15,22 @@ def _stop(signal_number, frame):
     raise _TooSlow
 
 
-def race(contenders, rounds, expected=None, least=0.02, most=4.0):
-    """Seconds for one run of each contender, or "wrong" if its result is not `expected`, or "slow" if it was stopped.
+def race(contenders, rounds, is_right=None, least=0.01, most=1.0):
+    """Seconds for one run of each contender, or "wrong" if its result fails `is_right`, or "slow" if it was stopped.
 
     A turn repeats a short run for `least` seconds. A contender has no more turns once it has had `most` seconds.
     """
     times, spent = {}, {}
     signal.signal(signal.SIGALRM, _stop)
     for name, run in contenders.items():
-        if spent and expected is not None:
-            signal.setitimer(signal.ITIMER_REAL, max(3, PATIENCE * next(iter(spent.values()))))
+        if spent and is_right:
+            signal.setitimer(signal.ITIMER_REAL, max(2, PATIENCE * min(spent.values())))
         try:
             seconds, read = _time(run, 1)
         except* _TooSlow:
             seconds = read = None
         signal.setitimer(signal.ITIMER_REAL, 0)
-        if seconds is None or (expected is not None and expected.differences(read())):
+        if seconds is None or (is_right and not is_right(read())):
             times[name] = "slow" if seconds is None else "wrong"
         else:
             times[name] = spent[name] = seconds
