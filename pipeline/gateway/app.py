@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 import trio
+from msgspec.structs import replace
 
 from pipeline import wire
 from pipeline.gateway import passing
@@ -19,6 +20,7 @@ from pipeline.gateway.failure import Failure, upstream_fault
 from pipeline.gateway.metrics import Metrics
 from pipeline.gateway.relay import Relay
 from pipeline.gateway.settings import Settings
+from pipeline.gateway.upstream.generic import without
 from pipeline.serving.request import RequestError
 from pipeline.serving.serial import dumps, loads
 from stages.errors import LimitError
@@ -27,6 +29,7 @@ _Handler: TypeAlias = Callable[[Exchange, bytes], Awaitable[int]]  # takes the b
 
 _log = logging.getLogger("unbraid.gateway")
 
+_ASK_FOR_TOKENS = ("logprobs", "top_logprobs", "n_probs", "return_token_ids", "return_output_ids_in_sglext", "verbose")
 _LEFT = 499  # nginx's status for a client that hung up
 
 
@@ -123,6 +126,8 @@ class Gateway:
     async def _complete(self, protocol: wire.Protocol, exchange: Exchange, body: bytes) -> int:
         settings = self._settings
         request, reply = protocol.read(said := _json(body), settings.reasoning_field)
+        if settings.graph:  # tokens would show a client what a stage has taken out of the text
+            request = replace(request, fields=without(request.fields, *_ASK_FOR_TOKENS))
         relay = Relay(request, reply, exchange, self._options | {"settings": {"request": said}}, settings.retries)
         timers: list[Callable[[], Awaitable[None]]] = [partial(relay.keep_alive, settings.keep_alive)]
         if settings.graph:

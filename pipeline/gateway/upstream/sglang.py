@@ -23,6 +23,8 @@ class Sglang(Server):
 
     def body(self, request: Request) -> Json:
         body = super().body(request) | {"skip_special_tokens": False}
+        if request.hides_reasoning:  # these ids come all at once, with those of the reasoning among them
+            body.pop("return_output_ids_in_sglext", None)
         if request.prefilled:
             body["continue_final_message"] = True
             if prefills_answer(request):  # or it would be put inside the think block

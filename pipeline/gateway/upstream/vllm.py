@@ -17,7 +17,7 @@ from pipeline.serving.request import Request
 from pipeline.serving.serial import Json
 from pipeline.serving.starts import prefills_answer
 
-_SPELT = str.maketrans("ĊĠ▁", "\n  ")  # how vocabularies write a newline and a space
+_BYTE_LEVEL = str.maketrans("ĊĠ", "\n ")  # as most vocabularies write a newline and a space; the rest use "▁"
 _RENDERED = ("model", "messages", "tools", "chat_template", "add_generation_prompt", "continue_final_message")
 _CHAT_ONLY = ("logprobs", "prompt_logprobs", "echo", "documents", "return_prompt_text", "add_special_tokens")
 
@@ -45,8 +45,8 @@ class Vllm(Server):
         request = {name: body[name] for name in _RENDERED if name in body}
         reply = await fetch("/tokenize", request | {"chat_template_kwargs": settings, "return_token_strs": True})
         if strings := reply.get("token_strs"):
-            # A token that was added to the vocabulary is not spelt, and DeepSeek's have "▁" in them.
-            text = "".join([each if each[:1] + each[-1:] == "<>" else each.translate(_SPELT) for each in strings])
+            text = "".join(strings)
+            text = text.translate(_BYTE_LEVEL) if "Ġ" in text or "Ċ" in text else text.replace("▁", " ")
         else:
             text = (await fetch("/detokenize", {"model": body.get("model"), "tokens": reply["tokens"]}))["prompt"]
         room = reply.get("max_model_len", 0) - len(reply["tokens"])

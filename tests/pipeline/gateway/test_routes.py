@@ -103,10 +103,11 @@ async def test_only_an_admitted_page_may_use_the_gateway(autojump_clock):
     "script", [says("Hm</think>Use sk-4fT9xQ2mZ7."), [chunk(reasoning="Hm"), *says("Use sk-4fT9xQ2mZ7.")]]
 )
 async def test_the_manuals_redactor_protects_every_client(script, autojump_clock):
-    async with gateway_to(Server("vllm", script), graph=REDACTOR) as client:
-        assert await client.both() == ("Hm", "Use [hidden].", [], "stop")
+    async with gateway_to(server := Server("vllm", script), graph=REDACTOR) as client:
+        assert await client.both(logprobs=True) == ("Hm", "Use [hidden].", [], "stop")
         assert (await client.messages()).json["content"][-1]["text"] == "Use [hidden]."
         assert (await client.request("/v1/completions", {"prompt": "Use"})).status == 404
+    assert "logprobs" not in server.chats[0]
 
 
 async def test_a_guard_sees_the_calls_that_the_server_parsed(autojump_clock):

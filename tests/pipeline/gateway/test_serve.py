@@ -6,6 +6,7 @@ import struct
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -18,6 +19,7 @@ from pipeline.gateway.settings import Settings
 from tests.pipeline.gateway.loopback import gateway_before, serving, unbraid_serve
 from tests.pipeline.gateway.scripted import WEATHER, Server, call, chunk, says
 
+ROOT = Path(__file__).parents[3]
 REQUEST = {"model": "m", "messages": [{"role": "user", "content": "secret"}], "tools": [WEATHER], "stream": True}
 
 
@@ -35,16 +37,21 @@ async def until_refused(url):
 
 
 @pytest.mark.parametrize("workers", ["1", "2"])
-async def test_sigterm_drains_open_streams(workers):
+async def test_the_manuals_redactor_is_served_and_sigterm_drains_open_streams(workers):
     go_on = trio.Event()
     server = Server("vllm", says("Hi", pause=0))
     async with serving(server) as upstream, serving(bystander := Server("generic")) as proxy:
         env = os.environ | {"HTTP_PROXY": proxy, "ALL_PROXY": proxy, "NO_PROXY": "", "no_proxy": ""}
-        async with unbraid_serve(upstream, "--workers", workers, env=env) as (process, url), client_of(url) as client:
+        flags = ["--workers", workers, "--graph", "docs.examples.redactor:GRAPH"]
+        async with unbraid_serve(upstream, *flags, env=env, cwd=ROOT) as (process, url), client_of(url) as client:
             for _ in range(12):
                 await client.post("/v1/chat/completions", json=REQUEST)
             metrics = (await client.get("/metrics")).text
-            server.script = [chunk(content="secret"), go_on, *says(f"</think>{call(city='Oslo')}", pause=0)]
+            server.script = [
+                chunk(content="secret"),
+                go_on,
+                *says(f"</think>sk-4fT9xQ2mZ7\n{call(city='Oslo')}", pause=0),
+            ]
             async with client.stream("POST", "/v1/chat/completions", json=REQUEST) as response:
                 process.terminate()
                 await until_refused(url)
@@ -52,6 +59,7 @@ async def test_sigterm_drains_open_streams(workers):
                 body = await response.aread()
             assert await process.wait() == 0
             assert await process.stdout.receive_some() == b""
+    assert b"[hidden]" in body and b"4fT" not in body
     assert b"Oslo" in body and body.endswith(b"data: [DONE]\n\n")
     assert 'unbraid_requests_total{route="/v1/chat/completions",status="200"} 12.0' in metrics
     assert not bystander.requests
