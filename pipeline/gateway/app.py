@@ -196,6 +196,8 @@ def _explained(error: Exception) -> Failure:
         return error
     if isinstance(error, RequestError):
         return Failure(400, str(error), {"param": error.param or None})
+    if isinstance(error, RecursionError):
+        return Failure(400, "the request is nested too deeply")
     if isinstance(error, LimitError):
         return upstream_fault("output_limit", f"the model's output is past the {error.limit} limit of {error.value}")
     while isinstance(error, ExceptionGroup):

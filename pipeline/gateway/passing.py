@@ -33,7 +33,8 @@ async def pass_through(client: Client, exchange: Exchange, body: bytes) -> int:
     route = quote(exchange.path.removeprefix("/v1/"), safe="/:@")
     route += "?" + quote(exchange.query, safe="=&%+") if exchange.query else ""
     async with client.open(route, forwarded(exchange.headers), body if exchange.method == "POST" else None) as response:
-        await response.check()
+        if response.status < 400:  # an error goes on in the upstream's own words, and a redirect does not
+            await response.check()
         await exchange.begin(response.headers, response.status, response.content_type or "application/json")
         while (part := await response.receive()) is not None:
             await exchange.write(part)

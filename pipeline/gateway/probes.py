@@ -30,8 +30,9 @@ from stages.options import Start
 T = TypeVar("T")
 
 _MOST_KEPT = 4096
-_KEPT_FOR, _DOUBT_KEPT_FOR = 600.0, 60.0  # seconds, in case another model has taken the name
-_PATIENCE = 10.0  # seconds for which a question of our own may keep a request waiting
+_KEPT_FOR, _REFUSAL_KEPT_FOR = 600.0, 60.0  # seconds, in case another model has taken the name
+# Seconds for which a request may be kept waiting: by a question about the server, and by a model that reasons.
+_PATIENCE, _PATIENCE_WITH_A_MODEL = 10.0, 30.0
 _TOKENS, _FEW_TOKENS = 512, 16  # enough to end the reasoning about a greeting, and to begin it
 _SETTING = re.compile("think(?!.*budget)|reason|template|effort")
 _SWITCH = re.compile(r"/no_?think\b|/think\b|(?:detailed )?thinking (?:on|off)\b")  # some templates look for these
@@ -67,10 +68,8 @@ class Probes:
     async def habit(self, body: Json, dialect: Dialect, opened: bool, headers: Headers) -> Habit:
         """`opened` says that the prompt is known to open the think block."""
         probe = _like(body, with_tools=not opened) | {"max_tokens": _FEW_TOKENS if opened else _TOKENS, "stream": True}
-        return (
-            await self._recall([probe, dialect.name], partial(self._observe, probe, dialect, opened, headers))
-            or Habit()
-        )
+        observe = partial(self._observe, probe, dialect, opened, headers)
+        return await self._recall([probe, dialect.name], observe, _PATIENCE_WITH_A_MODEL) or Habit()
 
     async def prompt(self, server: Server, fetch: Fetch, body: Json) -> Prompt | None:
         """That of a tiny request. It shows the same family and the same start."""
@@ -85,7 +84,9 @@ class Probes:
         shown = await self._recall([probe, server.name], partial(server.render, fetch, probe))
         return shown is not None and re.findall(r"message\d", shown.text) == [each["content"] for each in messages]
 
-    async def _recall(self, key: list[Any], find: Callable[[], Awaitable[T | None]]) -> T | None:
+    async def _recall(
+        self, key: list[Any], find: Callable[[], Awaitable[T | None]], patience: float = _PATIENCE
+    ) -> T | None:
         kept = self._kept.setdefault(digest := hashlib.sha256(dumps(key)).digest(), _Kept())
         self._kept.move_to_end(digest)
         if len(self._kept) > _MOST_KEPT:
@@ -93,15 +94,16 @@ class Probes:
         async with kept.lock:
             if trio.current_time() >= kept.until:
                 try:
-                    kept.found = await patiently(find())
+                    # A server that is too busy to answer has most likely not changed.
+                    kept.found = await patiently(find(), patience) or kept.found
+                    kept.until = trio.current_time() + _KEPT_FOR
                 except Failure as failure:
                     if not failure.is_refusal:  # a wrong key, say, which is no reason to hold the next client's reply
                         return None
-                    kept.found = None
-                kept.until = trio.current_time() + (_DOUBT_KEPT_FOR if kept.found is None else _KEPT_FOR)
+                    kept.found, kept.until = None, trio.current_time() + _REFUSAL_KEPT_FOR
             return cast(T | None, kept.found)
 
-    async def _observe(self, probe: Json, dialect: Dialect, opened: bool, headers: Headers) -> Habit | None:
+    async def _observe(self, probe: Json, dialect: Dialect, opened: bool, headers: Headers) -> Habit:
         """Reads only as far as it must. A reply that is cut before any think marker shows nothing."""
         parser, text, reason = Parser(dialect=dialect, start="reasoning"), "", None
         async with self._client.open("chat/completions", headers, probe) as response:
@@ -120,13 +122,13 @@ class Probes:
                     if parser.reasoning_ended:
                         return Habit("reasoning", splits=False)
         if opened:
-            return Habit("reasoning", splits=False) if reason == "length" and text.strip() else None
-        return Habit("content") if reason == "stop" and text.strip() else None
+            return Habit("reasoning", splits=False) if reason == "length" and text.strip() else Habit()
+        return Habit("content") if reason == "stop" and text.strip() else Habit()
 
 
-async def patiently(answer: Awaitable[T]) -> T | None:
+async def patiently(answer: Awaitable[T], seconds: float = _PATIENCE) -> T | None:
     """The answer to a side question. None if it is too slow, or not in the shape that its kind of server gives."""
-    with trio.move_on_after(_PATIENCE), suppress(LookupError, TypeError, AttributeError):
+    with trio.move_on_after(seconds), suppress(LookupError, TypeError, AttributeError):
         return await answer
     return None
 

@@ -7,7 +7,7 @@ import pipeline
 import stages
 from pipeline.gateway.settings import Settings
 from stages.dialects import Call, Dialect, Form, JsonObject
-from tests.pipeline.gateway.scripted import DONE, KINDS, Server, call, chunk, gateway_to, says
+from tests.pipeline.gateway.scripted import DONE, KINDS, Refusal, Server, call, chunk, gateway_to, says
 
 REDACTOR = "docs.examples.redactor:GRAPH"
 PAGE = {"origin": "http://localhost:3000"}
@@ -76,6 +76,12 @@ async def test_routes_that_manage_the_server_do_not(method, path, autojump_clock
     async with gateway_to(server := Echo()) as client:
         assert (await client.request(path, method=method)).status in (404, 405)
     assert not server.requests
+
+
+async def test_an_error_passes_through_in_the_upstreams_words(autojump_clock):
+    async with gateway_to(Echo(script=Refusal(404, {"error": "no such model"}))) as client:
+        answer = await client.request("/api/show", {"model": "x"})
+    assert (answer.status, answer.json) == (404, {"error": "no such model"})
 
 
 async def test_a_stream_passes_through_as_it_comes_and_a_broken_one_is_not_closed(autojump_clock):
