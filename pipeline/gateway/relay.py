@@ -133,7 +133,7 @@ class Relay:
         if self._trailing:
             self._reply.set_fields(self._fields | self._trailing | self._kept)
         for splitter in self._splitters.values():
-            self._write(splitter, splitter.finish())
+            self._write(splitter, splitter.finish(self._usage.written))
 
     def _has_ended(self, complete: bool) -> bool:
         for splitter in self._splitters.values():

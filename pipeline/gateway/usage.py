@@ -19,6 +19,12 @@ class Usage:
         total: Json | None = _sum(self._earlier, self._latest)
         return total
 
+    @property
+    def written(self) -> int:
+        """By the model in this attempt, if it had one choice."""
+        count = self._latest.get("completion_tokens") if self._latest and self._request.choices == 1 else 0
+        return count if isinstance(count, int) else 0
+
     def next_attempt(self) -> None:
         self._earlier, self._latest, self.is_running = self.total, None, False
 

@@ -47,6 +47,7 @@ _FAILED_ENDS = frozenset(["abort", "error", "server_interrupted"])
 _OWN_IN_CHOICE = frozenset(["index", "delta", "message", "finish_reason"])
 _OWN_IN_DELTA = frozenset(["role", "content", "reasoning", "reasoning_content", "tool_calls"])
 _STARTS_JSON = re.compile(r'\s*(?:[{"]|\[(?![A-Z]))').match  # and not Mistral's [TOOL_CALLS]
+_SHORTEST_CALL = 9  # tokens, and more than an empty think block takes
 _UNWRITTEN = Think("<\0think>", "<\0/think>")  # markers that no model writes
 
 
@@ -126,13 +127,19 @@ class Splitter:
             self._add(parser.wake().events, events)
         return self._update(events, None)
 
-    def finish(self) -> Update:
-        """All that was held, and `Finished`. Any reason but the model's own end of turn counts as a cut."""
+    def finish(self, tokens: int = 0) -> Update:
+        """All that was held, and `Finished`. Any reason but the model's own end of turn counts as a cut.
+
+        `tokens` is the server's count of what the model wrote, if it gave one.
+        """
         if self.over:
             return Update(self.index, Step())
         ending: Reason = "stop" if self.reason in _NATURAL_ENDS else "length"
         events, extra = self._end_parsers(ending), Extra(self._closing)
         self._add_server_calls(events, extra, cut=ending == "length")
+        unseen = tokens >= _SHORTEST_CALL and self._has_tools and ending == "stop" and not self._reasoned
+        if (unseen or self.reason == "tool_calls") and not (self._answered or self._text_calls):
+            events.append(Note("malformed_call", 0, ""))  # the server could not read a call, and has thrown it away
         if ending == "length" and self.reason not in (None, "length"):
             extra.choice["finish_reason"] = self.reason
         return self._last(events, extra, self._stage_ended or ending)
@@ -254,8 +261,6 @@ class Splitter:
             else:
                 extra.calls[len(self._text_calls)] = call.fields
                 self._add(self._screened(ToolCall(0, call.id or random_id(), call.name, arguments)), events)
-        if self.reason == "tool_calls" and not (calls or self._text_calls or self._content):
-            events.append(Note("malformed_call", 0, ""))  # the server saw a call, and could not read it
 
     def _screened(self, call: ToolCall) -> Iterable[Event]:
         """A user's stage must see every call, so one from the server is written out again for the graph to read."""

@@ -11,8 +11,8 @@ UNREADABLE = chunk(tool_calls=[{"index": 0, "function": {"name": "get_weather", 
 
 
 def in_turn(kind, *scripts, **how):
-    server = Server(kind, lambda body: scripts[min(len(server.chats), len(scripts)) - 1], parses_calls=True, **how)
-    return server
+    replies = iter(scripts)
+    return Server(kind, lambda body: next(replies), parses_calls=True, **how)
 
 
 @pytest.mark.parametrize("stream", [True, False])
@@ -37,6 +37,13 @@ async def test_a_lost_turn_is_asked_for_again_under_a_grammar(first, stream, aut
     parts = answer.events if stream else [answer.json]
     assert parts[-1]["usage"] == {"prompt_tokens": 22, "completion_tokens": 14, "total_tokens": 36}
     assert {part["id"] for part in parts} == {"chatcmpl-1"} and b'"retried"' in answer.body
+
+
+async def test_a_call_that_the_server_swallowed_is_known_by_its_tokens(autojump_clock):
+    nothing = [chunk("stop", content=""), usage() | {"usage": {"completion_tokens": 30}}, DONE]
+    server = in_turn("ollama", nothing, says('{"name": "get_weather", "arguments": {"city": "Paris"}}'), thinks=False)
+    async with gateway_to(server) as client:
+        assert (await client.chat()).summary() == ("", "", IN_PARIS, "tool_calls")
 
 
 @pytest.mark.parametrize("kind", KINDS)
