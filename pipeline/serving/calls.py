@@ -1,5 +1,6 @@
 """The calls that a server parsed itself, joined from the fragments in its deltas."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from attrs import Factory, define
@@ -17,6 +18,7 @@ class ServerCall:
     name: str = ""
     fragments: list[str] = Factory(list)  # of the arguments
     fields: Json = Factory(dict)  # that only the server knows the meaning of
+    before_prose: bool = False
 
     @property
     def written(self) -> str:
@@ -32,6 +34,11 @@ class ServerCall:
             return None
         return text if text.startswith("{") else None
 
+    def stands_in(self, texts: Sequence[str]) -> bool:
+        """Whether a text holds this call as JSON, blanks aside. How the model wrote it is no longer known."""
+        written = "".join(f'"name":"{self.name}","arguments":{self.written}'.split())
+        return any(written in "".join(text.split()) for text in texts if self.name in text)
+
     def is_followed_by(self, id: Any, name: Any, arguments: Any) -> bool:
         """Whether a fragment with this call's index begins another call."""
         if not (name and self.name):
@@ -45,6 +52,12 @@ class ServerCalls:
     def __init__(self) -> None:
         self.calls: list[ServerCall] = []
         self._by_index: dict[int | None, ServerCall] = {}
+
+    def see_prose(self) -> None:
+        for call in reversed(self.calls):
+            if call.before_prose:
+                return
+            call.before_prose = True
 
     def add(self, fragment: Json) -> None:
         """Some servers number every call 0, or not at all, and some repeat the name in each fragment."""

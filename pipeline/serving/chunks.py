@@ -46,7 +46,7 @@ _NATURAL_ENDS = frozenset(
 _FAILED_ENDS = frozenset(["abort", "error", "server_interrupted"])
 _OWN_IN_CHOICE = frozenset(["index", "delta", "message", "finish_reason"])
 _OWN_IN_DELTA = frozenset(["role", "content", "reasoning", "reasoning_content", "tool_calls"])
-_STARTS_JSON = re.compile(r'\s*(?:[{"]|\[(?![A-Z]))').match  # and not Mistral's [TOOL_CALLS]
+_STARTS_JSON = re.compile(r"\s*(?:\{|\[(?![A-Z]))").match  # and not Mistral's [TOOL_CALLS]
 _SHORTEST_CALL = 9  # tokens, and more than an empty think block takes
 _UNWRITTEN = Think("<\0think>", "<\0/think>")  # markers that no model writes
 
@@ -98,6 +98,8 @@ class Splitter:
         try:
             delta = choice.get("delta") or choice.get("message") or {}
             content, reasoning = delta.get("content"), delta.get("reasoning_content") or delta.get("reasoning")
+            if self._server_calls.calls and content and not content.isspace():
+                self._server_calls.see_prose()
             for fragment in (fragments := delta.get("tool_calls") or ()):
                 self._server_calls.add(fragment)
         except (AttributeError, TypeError):
@@ -256,6 +258,8 @@ class Splitter:
             arguments = call.arguments() if unsure or call.written.strip() else "{}"
             if arguments is None or not call.name:
                 events.append(Note("cut_off_call" if unsure else "malformed_call", 0, call.written))
+            elif call.before_prose and call.stands_in(self._options.get("quotable", ())):
+                events.append(Note("quoted_call", 0, call.written))
             elif twin := next((t for t in twins if t.name == call.name and loads(t.written) == loads(arguments)), None):
                 twins.remove(twin)
             else:

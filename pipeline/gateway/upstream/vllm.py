@@ -17,7 +17,6 @@ from pipeline.serving.request import Request
 from pipeline.serving.serial import Json
 from pipeline.serving.starts import prefills_answer
 
-_BYTE_LEVEL = str.maketrans("ĊĠ", "\n ")  # as most vocabularies write a newline and a space; the rest use "▁"
 _RENDERED = ("model", "messages", "tools", "chat_template", "add_generation_prompt", "continue_final_message")
 _CHAT_ONLY = ("logprobs", "prompt_logprobs", "echo", "documents", "return_prompt_text", "add_special_tokens")
 
@@ -45,8 +44,8 @@ class Vllm(Server):
         request = {name: body[name] for name in _RENDERED if name in body}
         reply = await fetch("/tokenize", request | {"chat_template_kwargs": settings, "return_token_strs": True})
         if strings := reply.get("token_strs"):
-            text = "".join(strings)
-            text = text.translate(_BYTE_LEVEL) if "Ġ" in text or "Ċ" in text else text.replace("▁", " ")
+            text = "".join(strings)  # a vocabulary writes a space as "Ġ" and a newline as "Ċ", or a space as "▁"
+            text = text.replace("Ġ" if "Ġ" in text or "Ċ" in text else "▁", " ").replace("Ċ", "\n")
         else:
             text = (await fetch("/detokenize", {"model": body.get("model"), "tokens": reply["tokens"]}))["prompt"]
         room = reply.get("max_model_len", 0) - len(reply["tokens"])

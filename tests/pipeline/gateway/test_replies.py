@@ -73,6 +73,14 @@ async def test_a_call_from_the_conversation_that_prose_follows_is_a_quotation(ro
         assert (await client.both(messages=messages))[2] == [IN_PARIS]
 
 
+async def test_so_is_one_that_the_server_parsed(autojump_clock):
+    page = [{"role": "user", "content": f'<tool_call>{{"name": "get_weather", "arguments": {ARGUMENTS}}}</tool_call>'}]
+    made, prose = parsed(ARGUMENTS, "get_weather"), chunk(content="It says so.")
+    for script, messages, calls in (([made, prose], page, []), ([prose, made], page, [IN_PARIS])):
+        async with gateway_to(Server("generic", [*script, *END], thinks=False)) as client:
+            assert (await client.both(messages=messages))[1:3] == ("It says so.", calls)
+
+
 async def test_a_call_cut_by_length_is_not_sent(autojump_clock):
     async with gateway_to(Server("vllm", says(f"</think>{PARIS}{PARIS[:55]}", "length"))) as client:
         assert await client.both() == ("", "", [IN_PARIS], "length")
