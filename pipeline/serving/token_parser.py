@@ -44,6 +44,11 @@ class TokenParser:
         return self._parser.reasoning_ended
 
     @property
+    def finished(self) -> bool:
+        """True from the step that carries `Finished`, which a stage of the user's may bring early."""
+        return self._parser.finished
+
+    @property
     def reasoning_tokens(self) -> int:
         """How many tokens were reasoning, without its markers. It may be off by a few until `finish`."""
         return self._count.tokens
@@ -67,7 +72,7 @@ class TokenParser:
         """End the stream, and return all that was still held. With no reason, an end token counts as "stop"."""
         broken = self._decoder.flush()
         self._count.extend(broken)
-        step = self._parser.finish(reason or "stop", broken)
+        step = self._parser.finish("stop" if reason is None and self.ended_turn else reason, broken)
         self._count.see(step.events)
         return step
 
