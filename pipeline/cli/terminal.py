@@ -7,7 +7,7 @@ from typing import Any
 from pipeline import Message, Note
 
 # Control characters but tab and line ends, bidirectional overrides, other line breaks, and lone surrogates.
-_ACTIVE = re.compile("(?!\r\n)[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff](?!(?<=\r)\n)")
 
 
 def inert(text: str) -> str:

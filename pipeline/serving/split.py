@@ -162,7 +162,12 @@ class _Reply:
         splitter = self._splitters[index]
         if splitter.reason and any(delta.get(name) for name in _READ):
             raise UnfinishedError("the server sent more of the reply after its finish reason")
-        events, extra = _read(splitter, delta, choice.get("finish_reason"))
+        try:
+            events, extra = _read(splitter, delta, choice.get("finish_reason"))
+        except Exception as error:
+            if not isinstance(error, UnfinishedError):  # its parser has failed, and has nothing to flush
+                del self._splitters[index]
+            raise
         if splitter.over and any(each.reason is None for each in self._splitters.values()):
             self.ended_early = all(each.over for each in self._splitters.values())
         return self._written(choice, _unread(delta), events, extra)

@@ -185,6 +185,7 @@ def main(wanted, names, formats, recording, cases, explain, against, seed, round
             header,
             correctness.rows(recording, cases, explain),
         )
+    gc.unfreeze()  # or the peers' C extensions report leaks at exit
     print(f"\nThat took {time.process_time() / 60:.1f} minutes of CPU time.")
 
 

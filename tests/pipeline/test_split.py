@@ -7,7 +7,8 @@ import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
-from pipeline import UnfinishedError, split_chunks, split_completion
+import stages
+from pipeline import DEFAULT_GRAPH, LimitError, Limits, UnfinishedError, split_chunks, split_completion
 from tests.rendering import tool, xml
 
 OPTIONS = {"tools": [tool("run", cmd="string")], "start": "reasoning"}
@@ -117,6 +118,25 @@ def test_a_stream_that_fails_gives_its_held_text_and_no_call(source, error):
 def test_a_reply_with_no_proper_end_is_an_error(chunks):
     with pytest.raises(UnfinishedError):
         list(split_chunks(chunks, **OPTIONS))
+
+
+def test_a_limit_is_raised_as_itself():
+    with pytest.raises(LimitError):
+        list(split_chunks(raw("</think>" + CALL), limits=Limits(held=20), **OPTIONS))
+
+
+class Budget:
+    def __init__(self, options):
+        pass
+
+    def feed(self, item):
+        return [item, stages.Finish("length")] if isinstance(item, stages.ReasoningDelta) else [item]
+
+
+def test_a_stage_that_ends_the_stream_closes_the_source():
+    source = (each for each in raw("Wait. " * 9))
+    split = list(split_chunks(source, graph=DEFAULT_GRAPH.after(stages.Reasoning, Budget), **OPTIONS))
+    assert (parts(joined(split).choices[0]), len(split), list(source)) == (("Wait.", None, [], "length"), 2, [])
 
 
 class Stream:

@@ -50,6 +50,15 @@ def test_a_tool_in_no_known_shape_is_an_error(tool):
         Tools([tool])
 
 
+@pytest.mark.parametrize(
+    ("tool", "cause"),
+    [(SHAPES["chat"](FunctionTool), "a class for its schema"), ({"type": "namespace", "name": "a"}, "list of tools")],
+)
+def test_other_mistakes_name_their_cause(tool, cause):
+    with pytest.raises(ValueError, match=cause):
+        Tools([tool])
+
+
 def test_custom_tools_take_one_string_and_namespaces_join_their_names():
     member = {"type": "function", "name": "run", "parameters": SCHEMA, "strict": True}
     tools = [
