@@ -44,20 +44,32 @@ class UnbraidParser(Parser):  # type: ignore[misc]
         request.skip_special_tokens = False  # some models' markers are special tokens
         if hasattr(request, "spaces_between_special_tokens"):
             request.spaces_between_special_tokens = False
-        prompt, answer_format = self._prompt, request.extract_structured_outputs()
-        # A gate is of no use if the model may not think: it would open one token into an answer that nothing bound.
-        may_not_think = prompt.place == "fresh" and not (answer_format and self._will_think)
+        prompt, level = self._prompt, self.tool_strict_level
         try:
             asked = self._asked(request)
-            if constrains_calls(asked, prompt, self.tool_strict_level):
-                may_not_think |= prompt.place == "fresh" and asked.forced
-                is_gated = not may_not_think and self.reasoning_parser is not None and request.include_reasoning
-                request.structured_outputs = constraint(asked, prompt, self.tool_strict_level, is_gated, answer_format)
+            is_gated = self._is_gated(asked, request)
+            if constrains_calls(asked, prompt, level):
+                answer_format = request.extract_structured_outputs()
+                request.structured_outputs = constraint(asked, prompt, level, is_gated, answer_format)
                 setattr(request, "response_format" if hasattr(request, "response_format") else "text", None)
         except ValueError as error:
             raise VLLMValidationError(f"unbraid: {error}", parameter="tools") from None
-        request._grammar_from_parser = may_not_think  # vLLM's switch for binding from the first token
+        request._grammar_from_parser = not is_gated  # vLLM's switch for binding from the first token
         return request
+
+    def _is_gated(self, asked: Request, request: Any) -> bool:
+        """Whether the constraint waits for the end of the reasoning. If the model does not think, it never binds."""
+        if self.reasoning_parser is None or not request.include_reasoning:
+            return False
+        if self._prompt.place == "fresh":  # only a grammar of ours has room for an optional think block
+            return self._will_think and self._has_format(asked, request)
+        return self._prompt.place == "reasoning"
+
+    def _has_format(self, asked: Request, request: Any) -> bool:
+        """Whether the client gave the answer a format, before `adjust_request` or after it."""
+        given = request.extract_structured_outputs()
+        is_ours = given and given.grammar and constrains_calls(asked, self._prompt, self.tool_strict_level)
+        return bool(given and not is_ours and not asked.forced)
 
     def parse(
         self,
@@ -119,18 +131,25 @@ class UnbraidParser(Parser):  # type: ignore[misc]
     def _options(self, asked: Request, request: Any) -> OptionArguments:
         prompt = self._prompt
         options: OptionArguments = {**prompt.options, "tools": asked.tools, "tool_choice": asked.tool_choice}
-        if asked.forced and not has_grammar(prompt.dialect, "required"):  # so the call is in plain JSON
-            return {**options, "prompt": None, "dialect": "auto", "start": prompt.start}
-        if request.extract_structured_outputs() and not constrains_calls(asked, prompt, self.tool_strict_level):
-            return {**options, "prompt": None, "dialect": marked_only(prompt.dialect), "start": prompt.start}
-        return options
+        is_json_call = asked.forced and not has_grammar(prompt.dialect, "required")
+        if not (is_json_call or self._has_format(asked, request)):
+            return options
+        # With no gate, JSON is written from the first token, even in a think block that the prompt opened.
+        is_json_only = is_json_call or not constrains_calls(asked, prompt, self.tool_strict_level)
+        start = "content" if is_json_only and not self._is_gated(asked, request) else prompt.start
+        return {
+            **options,
+            "prompt": None,
+            "start": start,
+            "dialect": "auto" if is_json_call else marked_only(prompt.dialect),
+        }
 
     def _ending(self, text: str, request: Any) -> Ending:
         """vLLM does not say why an output ended, so this looks at its last tokens."""
         ids, stops = self._ids, [request.stop] if isinstance(request.stop, str) else request.stop or []
         if not ids:  # a caller that gives only text
             names = ("max_completion_tokens", "max_tokens", "max_output_tokens")
-            budget = next(filter(None, (getattr(request, name, None) for name in names)), None)
+            budget = next(filter(None, map(request.model_dump(include=set(names)).get, names)), None)
             is_full = budget and len(self.model_tokenizer.encode(text, add_special_tokens=False)) >= budget
             return "ran out" if is_full else "stopped" if stops else "ended"
         has_ended = ids[-1] in end_tokens(self._vocabulary, self._prompt.dialect) and not request.ignore_eos

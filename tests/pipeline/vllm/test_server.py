@@ -299,6 +299,12 @@ def test_an_answer_in_a_response_format_is_no_call(server, tools, size):
 
 
 @every_delivery
+@pytest.mark.parametrize(("flags", "body"), [({}, {"include_reasoning": False}), ({"reasoning_parser": ""}, {})])
+def test_a_response_format_that_binds_inside_the_think_block_is_the_answer(serve, flags, body, size):
+    assert serve(**flags).chat('{"a": 1}', size, response_format={"type": "json_object"}, **body).content == '{"a": 1}'
+
+
+@every_delivery
 def test_the_prompt_gives_the_family(server, size):
     mimo = "<tool_call><function=name><parameter=key>value</parameter></function></tool_call>"
     ports = [server.chat(CALL, size, "content", example, tools=TOOLS).calls[0] for example in (EXAMPLE, mimo)]
