@@ -25,6 +25,7 @@ class _Half:
     @staticmethod
     def unbraid_unify(joined: Any) -> type[UnbraidParser]:
         """The parser to use in place of the class that vLLM made of the two flags."""
+        served_dialect()  # so that a wrong name fails at start-up
         halves = (joined.reasoning_parser_cls, joined.tool_parser_cls)
         if not all(issubclass(half, _Half) for half in halves if half):
             raise TypeError(

@@ -54,6 +54,13 @@ _FOURTH = (
 )
 
 PROMPTS = [
+    _prompt("turn 1", "get_weather", *_FIRST),
+    _prompt("turn 2", "", *_SECOND),
+    _prompt("turn 3", "set_light", *_THIRD),
+    _prompt("a late system message", "", *_FOURTH),
+    _prompt("no tools", "", "Name three rivers.", tools=None),
+    _prompt("a stop string", "", "Count from 1 to 9.", tools=None, stop=["5"]),
+    _prompt("a response format", "", "Name the capital of Peru, in JSON.", tools=None, response_format=_AS_JSON),
     _prompt("one call", "get_weather", "What is the weather in Paris?"),
     _prompt("a number", "get_weather", "Give me the forecast for Lima for 3 days."),
     _prompt("two calls", "get_weather get_weather", "What is the weather in Rome and in Cairo?"),
@@ -72,11 +79,4 @@ PROMPTS = [
     _prompt("named", "get_time", "Say hello.", tool_choice=_named("get_time")),
     _prompt("one at most", "get_weather", "What is the weather in Rome and in Cairo?", parallel_tool_calls=False),
     _prompt("none", "", "What is the weather in Paris?", tool_choice="none"),
-    _prompt("turn 1", "get_weather", *_FIRST),
-    _prompt("turn 2", "", *_SECOND),
-    _prompt("turn 3", "set_light", *_THIRD),
-    _prompt("a late system message", "", *_FOURTH),
-    _prompt("no tools", "", "Name three rivers.", tools=None),
-    _prompt("a stop string", "", "Count from 1 to 9.", tools=None, stop=["5"]),
-    _prompt("a response format", "", "Name the capital of Peru, in JSON.", tools=None, response_format=_AS_JSON),
 ]

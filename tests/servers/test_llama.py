@@ -1,18 +1,17 @@
-"""A real llama-server with SmolLM2-135M, behind a real `unbraid serve`. `run` installs both and runs these."""
+"""Real servers with small models, behind a real `unbraid serve`. `run` installs them and runs these."""
 
 import json
-import os
+import re
 import subprocess
 from pathlib import Path
 
 import anthropic
-import httpx2
 import jsonschema
 import openai
 import pytest
-import trio
 
-from tests.pipeline.gateway.loopback import UNBRAID, unbraid_serve, unused_port
+from tests.pipeline.gateway.loopback import UNBRAID, unbraid_serve
+from tests.servers import programs
 
 pytestmark = pytest.mark.llama
 
@@ -29,26 +28,10 @@ DIRECT = {"chat_template_kwargs": {"enable_thinking": False}, "temperature": 0}
 
 @pytest.fixture(scope="module")
 def upstream():
-    home, port = Path(os.environ["UNBRAID_LLAMA"]), unused_port()
-    flags = f"--host 127.0.0.1 --port {port} -c 4096 -np 2 -t 1 --chat-template-file".split()
-    command = [home / "llama/bin/llama-server", "-m", home / "smol/q8.gguf", *flags]
-    template = Path(__file__).parent / "xml.jinja"
-    with subprocess.Popen([*command, template], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        try:
-            trio.run(until_healthy, f"http://127.0.0.1:{port}/health")
-            yield f"http://127.0.0.1:{port}/v1"
-        finally:
-            process.kill()
-
-
-async def until_healthy(url):
-    with trio.fail_after(60):
-        async with httpx2.AsyncClient(trust_env=False) as client:
-            while True:
-                try:
-                    return (await client.get(url)).raise_for_status()
-                except httpx2.HTTPError:
-                    await trio.sleep(0.1)
+    with programs.llama_server(
+        "smol", "-np", "2", "--chat-template-file", Path(__file__).with_name("xml.jinja")
+    ) as server:
+        yield f"{server[0]}/v1"
 
 
 @pytest.fixture
@@ -131,8 +114,23 @@ async def test_the_servers_error_is_kept(chat):
         await chat.create(model="smol", messages=[{"role": "user", "content": "word " * 5000}], stream=True)
 
 
-def test_the_doctor(upstream):
+def doctor(upstream):
     result = subprocess.run([*UNBRAID, "doctor", "--upstream", upstream], capture_output=True, text=True)
+    print(result.stdout)
     assert result.returncode == 0, result.stderr
-    for line in ("server:  llama.cpp", "tools:   reach", "start:   inside reasoning", "grammar: obeyed"):
-        assert line in result.stdout
+    return dict(re.findall(r"(\w+): +(.*)", result.stdout))
+
+
+def test_the_doctor_on_llama_server():
+    with programs.llama_server("granite") as (url, _):
+        found = doctor(url)
+    assert (found["server"], found["grammar"]) == ("llama.cpp; model m", "obeyed")
+    assert found["call"] == "alone: a valid call; through the gateway: a valid call"
+    assert found["forced"].endswith("through the gateway: a valid call")
+
+
+def test_the_doctor_on_ollama_which_cannot_force_a_call_alone():
+    with programs.ollama() as (url, _):
+        found = doctor(url)
+    assert found["server"].startswith("ollama") and found["better"] == "the gateway"
+    assert found["forced"] == "alone: no call; through the gateway: a valid call"

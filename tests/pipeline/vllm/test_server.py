@@ -326,7 +326,7 @@ def test_flags_that_cannot_work_fail_at_the_start(server, monkeypatch):
     with pytest.raises(TypeError, match="its own HarmonyParser"):
         ParserManager.get_parser("unbraid", "unbraid", True, is_harmony=True)
     monkeypatch.setenv("UNBRAID_DIALECT", "qwen")
-    with pytest.raises(TypeError, match="UNBRAID_DIALECT is 'qwen'"):
+    with pytest.raises(ValueError, match="UNBRAID_DIALECT is 'qwen'"):
         ParserManager.get_parser("unbraid", "unbraid", True, tokenizer=server.engine.tokenizer)
 
 
