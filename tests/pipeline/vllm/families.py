@@ -125,7 +125,8 @@ def _folder(name):
 def server_for(name, reasoning_parser="unbraid", tool_parser="unbraid"):
     from tests.pipeline.vllm.server import Server
 
-    return Server(_folder(name).name, reasoning_parser or "", tool_parser)
+    # Some of vLLM's parsers hold calls to a grammar by default, which would refuse the text of a damaged case.
+    return Server(_folder(name).name, reasoning_parser or "", tool_parser, tool_strict_level="auto")
 
 
 def reply_to(server, family, case, size, **body):
