@@ -35,7 +35,8 @@ class Output:
         self.count = ReasoningCount()
         self._pieces, self._parser, self._terms = Pieces(vocabulary), Parser(**options), Terms(asked, insists=True)
         self._is_forced = asked.forced
-        self._failed: list[str] = []  # the text of each call that failed
+        self._failed: list[Note] = []
+        self._has_answer = False
 
     def read(self, text: str, ids: Sequence[int], ending: Ending | None) -> Step:
         """Take a delta, with an `ending` if it is the last. Raises `MissingCall`."""
@@ -55,15 +56,17 @@ class Output:
             if type(event) is Note:
                 self._note(event)
         step = self._terms.apply(Update(0, Step(tuple(events)))).step
+        self._has_answer = self._has_answer or bool(step.content)
         if not self._terms.lost:
             return step
         if self._is_forced:
             raise MissingCall("unbraid: tool_choice requires a call, and the model stopped without a valid one")
-        return Step((*step.events, ContentDelta("\n".join(self._failed))))
+        shown = [note.raw for note in self._failed if note.kind != "empty_wrapper" or not self._has_answer]
+        return Step((*step.events, ContentDelta("\n".join(["", *shown] if self._has_answer else shown))))
 
     def _note(self, note: Note) -> None:
         """The model's text stays out of the log."""
         if has_failed := note.kind in FAILED_CALLS:
-            self._failed.append(note.raw)
+            self._failed.append(note)
         level = logging.WARNING if has_failed or note.kind == "missing_call" else logging.DEBUG
         _logger.log(level, "%s at character %d of the output", note.kind, note.offset)

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from attrs import frozen
 from canitoolcall.adapters.vllm import resolve_parsers
+from canitoolcall.checks import canonical_arguments
 from canitoolcall.fixtures import load_families, load_fixtures
 
 from tests.pipeline.vllm import tokenizer
@@ -24,6 +25,13 @@ DELIVERIES = {"whole": [None], "streamed": [1, 4]}
 _PUBLISHED = load_families()
 _CHATML = "<|im_start|>system\n# Tools\n<tools>\n</tools>\n{}<|im_end|>\n<|im_start|>user\n"
 _XML = "<tool_call>\n<function=name>\n<parameter=key>\nvalue\n</parameter>\n</function>\n</tool_call>"
+# A case in tests/cases that is in an older generation's format is read by that generation's parsers.
+_OLDER = {
+    "[TOOL_CALLS] [": "Mistral-7B-Instruct-v0.3",
+    "function<｜tool▁sep｜>": "DeepSeek-V3",
+    "▁sep": "DeepSeek-V3.1",
+}
+_LATER_MISTRAL = ("[ARGS]", "[CALL_ID]", "[THINK]", "[/THINK]")  # by which vLLM tells the generation of a tokenizer
 
 
 @frozen
@@ -104,16 +112,18 @@ def _own_cases(family):
             if dialect == family.dialect and case["start"] != "unknown":
                 opens_itself = text.lstrip().startswith(family.opened.strip() or "\0")
                 block = family.opened if case["start"] == "reasoning" else "" if opens_itself else family.closed
+                model = next((model for sign, model in _OLDER.items() if sign in text), family.model)
                 yield Case(
-                    *(case["id"], family.model, family.assistant + block, block != family.closed, case["tools"], text),
+                    *(case["id"], model, family.assistant + block, block != family.closed, case["tools"], text),
                     *(case["finish"] == "length", case["expect"], case.get("or_no_call", False)),
                 )
 
 
 @cache
-def _folder(name):
+def _folder(name, left_out):
     """The markers that Qwen spells in pieces end in "=" or start with "</function" or "</parameter"."""
     markers = [each for each in _PUBLISHED[name].markers if not re.match("</?(function|parameter)", each)]
+    markers = [each for each in markers if each not in left_out]
     ends = {stop for model in _PUBLISHED[name].reference_models for stop in model.stop_tokens}
     turns = re.findall(r"<[|｜][^<>]*[|｜]>|<\|turn>|\[/?INST]", FAMILIES[name].before + FAMILIES[name].assistant)
     folder = tempfile.TemporaryDirectory()
@@ -122,11 +132,11 @@ def _folder(name):
 
 
 @cache
-def server_for(name, reasoning_parser="unbraid", tool_parser="unbraid"):
+def server_for(name, left_out=(), reasoning_parser="unbraid", tool_parser="unbraid"):
     from tests.pipeline.vllm.server import Server
 
     # Some of vLLM's parsers hold calls to a grammar by default, which would refuse the text of a damaged case.
-    return Server(_folder(name).name, reasoning_parser or "", tool_parser, tool_strict_level="auto")
+    return Server(_folder(name, left_out).name, reasoning_parser or "", tool_parser, tool_strict_level="auto")
 
 
 def reply_to(server, family, case, size, **body):
@@ -145,7 +155,9 @@ def is_right(case, reply):
         return True
     found = {"reasoning": reply.reasoning.strip(), "content": reply.content.strip(), "calls": reply.calls}
     wanted = {key: value if key == "calls" else (value or "").strip() for key, value in case.expect.items()}
-    return all(json.dumps(found[key], sort_keys=True) == json.dumps(wanted[key], sort_keys=True) for key in wanted)
+    return all(
+        canonical_arguments(json.dumps(found[key])) == canonical_arguments(json.dumps(wanted[key])) for key in wanted
+    )
 
 
 def compare(name):
@@ -153,7 +165,8 @@ def compare(name):
     counts, losses = Counter(), {}
     for case in cases_of(name):
         own = resolve_parsers(name, case.model).choice
-        servers = {"vLLM": server_for(name, own.reasoning_parser, own.tool_parser), "unbraid": server_for(name)}
+        tokens = (name, _LATER_MISTRAL if case.model.endswith("v0.3") else ())
+        servers = {"vLLM": server_for(*tokens, own.reasoning_parser, own.tool_parser), "unbraid": server_for(*tokens)}
         counts["Cases"] += 1
         for delivery, sizes in DELIVERIES.items():
             wrong = {}
@@ -163,8 +176,6 @@ def compare(name):
                 counts[f"{side}, {delivery}"] += not wrong[side]
             if wrong["unbraid"] and not wrong["vLLM"]:
                 losses[f"{case.id}, {delivery}"] = wrong["unbraid"][0]
-            elif "-v" in sys.argv and any(wrong.values()):
-                print(case.id, delivery, {k: str(v[0])[:300] for k, v in wrong.items() if v}, file=sys.stderr)
     return counts, losses
 
 
