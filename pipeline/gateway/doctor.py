@@ -1,6 +1,6 @@
 """Tries an upstream with a few small requests, alone and through a gateway that runs in this process."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -27,8 +27,11 @@ _TOOL = {
     "function": {"name": "get_weather", "description": "The weather in a city today.", "parameters": _PARAMETERS},
 }
 _GREETING = "Say hello to Paris."  # which needs no tool
-_FORCED = {"tools": [_TOOL], "tool_choice": "required"}
-_TRIALS = {"call": ("What is the weather in Paris?", {"tools": [_TOOL]}), "forced": (_GREETING, _FORCED)}
+_FORCED: Json = {"tools": [_TOOL], "tool_choice": "required"}
+_TRIALS: dict[str, tuple[str, Json]] = {
+    "call": ("What is the weather in Paris?", {"tools": [_TOOL]}),
+    "forced": (_GREETING, _FORCED),
+}
 _MOST_TOKENS = 600  # room for a short thought and a call
 _WORD = "quince"  # which no model would answer with unless it had to
 _PLACES = {"reasoning": "inside reasoning", "content": "in the answer", "unknown": "unknown"}
@@ -93,7 +96,7 @@ class _Doctor:
     async def examine(self, model: str | None, report: Callable[[Finding], None]) -> None:
         report(await self._server(model))
         plain = await self._ask(self._through, self._body(max_tokens=1))
-        checks = {
+        checks: dict[str, Callable[[], Awaitable[tuple[str, str | None]]]] = {
             "tools": partial(self._tools, plain),
             "start": self._start,
             "grammar": self._grammar,

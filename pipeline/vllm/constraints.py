@@ -13,6 +13,8 @@ from xgrammar.structural_tag import GrammarFormat, OrFormat, StructuralTag
 from pipeline.grammar import GrammarError, gbnf
 from pipeline.serving.forcing import call_schema
 from pipeline.serving.request import Request
+from pipeline.serving.serial import loads
+from pipeline.serving.vocabulary import Vocabulary
 from pipeline.vllm.prompt import Prompt
 from stages.dialects import Dialect
 
@@ -50,11 +52,30 @@ def constraint(asked: Request, prompt: Prompt, level: Any, is_gated: bool, answe
     dialect, start = prompt.dialect, prompt.start
     if is_gated or prompt.place == "answer":
         dialect, start = _without_thinking(dialect), "content"
-    if asked.forced or answer_format is None:
-        return StructuredOutputsParams(grammar=gbnf(tools, asked.tool_choice, dialect, start, asked.parallel))
-    calls = GrammarFormat(grammar=gbnf(tools, "required", dialect, start, asked.parallel))
-    either = StructuralTag(format=OrFormat(elements=[calls, structured_outputs_to_format(answer_format)]))
-    return StructuredOutputsParams(structural_tag=either.model_dump_json())
+    if answer_format is not None and not asked.forced:
+        calls = GrammarFormat(grammar=gbnf(tools, "required", dialect, start, asked.parallel))
+        return _as_tag(OrFormat(elements=[calls, structured_outputs_to_format(answer_format)]))
+    text = gbnf(tools, asked.tool_choice, dialect, start, asked.parallel)
+    # vLLM lets only a structural tag match special tokens, but only its xgrammar backend takes one.
+    if _has_special_markers(prompt.vocabulary, dialect):
+        return _as_tag(GrammarFormat(grammar=text))
+    return StructuredOutputsParams(grammar=text)
+
+
+def is_grammar(params: Any) -> bool:
+    """Whether a constraint is one grammar, with no alternative to it."""
+    shape = loads(params.structural_tag).get("format", {}) if params.structural_tag else {}
+    return bool(params.grammar) or shape.get("type") == "grammar"
+
+
+def _as_tag(shape: Any) -> Any:
+    return StructuredOutputsParams(structural_tag=StructuralTag(format=shape).model_dump_json())
+
+
+@lru_cache(maxsize=256)
+def _has_special_markers(vocabulary: Vocabulary, dialect: Dialect) -> bool:
+    written = repr((dialect.think[:1], dialect.forms[:1]))
+    return any(vocabulary.markers[token] in written for token in vocabulary.special)
 
 
 @lru_cache(maxsize=256)

@@ -25,11 +25,10 @@ _ANY_TOOL = [{"type": "function", "function": {"name": "any"}}]  # so that a clo
 class Gate:
     def __init__(self, prompt: Prompt) -> None:
         self._prompt, self._origin = prompt, len(prompt.ids)
-        self._closers = [closer for think in prompt.dialect.think for closer in think.closer]
         self._restart()
 
     def _restart(self) -> None:
-        self._parser = Parser(tools=_ANY_TOOL, **self._prompt.options)
+        self._parser = Parser(**self._prompt.options | {"tools": _ANY_TOOL})
         self._decoder = Decoder(self._prompt.vocabulary)
         self._recent = "\n"
         self._read = self._origin  # how many tokens the parser is past
@@ -52,7 +51,7 @@ class Gate:
 
     def _may_open(self, drafts: Sequence[int]) -> bool:
         text = self._recent + self._prompt.vocabulary.decode(drafts)
-        return any(closer.partition(" ")[0].partition("{")[0] in text for closer in self._closers)
+        return any(closer.partition(" ")[0].partition("{")[0] in text for closer in self._prompt.closers)
 
     def _read_to(self, ids: Sequence[int], upto: int, settled: int) -> None:
         parser = self._parser
@@ -64,7 +63,7 @@ class Gate:
                 parser.feed(self._decoder.flush())
             parser.feed(piece := self._decoder.decode(token))
             self._recent = (self._recent + piece)[-_RECENT:]
-            if closer := ending(self._closers, self._recent.rstrip()):
+            if closer := ending(self._prompt.closers, self._recent.rstrip()):
                 if closer.end() == len(self._recent) and not self._recent.endswith(_MENTIONING, 0, closer.start()):
                     parser.feed(_NEW_SENTENCE)
                 if parser.reasoning_ended:

@@ -10,7 +10,7 @@ from vllm.parser.abstract_parser import Parser
 from pipeline.serving.chunks import marked_only
 from pipeline.serving.request import Request
 from pipeline.serving.vocabulary import end_tokens, vocabulary_of
-from pipeline.vllm.constraints import constrains_calls, constraint, has_grammar
+from pipeline.vllm.constraints import constrains_calls, constraint, has_grammar, is_grammar
 from pipeline.vllm.output import Ending, MissingCall, Output
 from pipeline.vllm.prompt import Prompt
 from stages.events import Step, ToolCall
@@ -68,7 +68,7 @@ class UnbraidParser(Parser):  # type: ignore[misc]
     def _has_format(self, asked: Request, request: Any) -> bool:
         """Whether the client gave the answer a format, before `adjust_request` or after it."""
         given = request.extract_structured_outputs()
-        is_ours = given and given.grammar and constrains_calls(asked, self._prompt, self.tool_strict_level)
+        is_ours = given and is_grammar(given) and constrains_calls(asked, self._prompt, self.tool_strict_level)
         return bool(given and not is_ours and not asked.forced)
 
     def parse(

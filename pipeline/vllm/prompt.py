@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Literal
 
-from pipeline._inline import Parser
-from pipeline.serving.vocabulary import Vocabulary, end_tokens
+from pipeline.serving.vocabulary import Vocabulary
 from stages.dialects import AUTO, DIALECTS, Dialect, resolve
 from stages.options import OptionArguments, Options
+from stages.prompts import ending
 
-_ROLE = re.compile(r"\A(?:assistant|model)\b")
+_ONLY_ROLE = re.compile(r"(?:assistant|model)?\s*", re.IGNORECASE)  # what a template writes after its last marker
 _BLOCK = 1024  # tokens
 
 
@@ -37,6 +37,7 @@ class Prompt:
             self.options["start"] = "unknown"
         read = Options(**self.options)
         self.dialect, self.start = read.dialect, read.start
+        self.closers = [closer for think in read.dialect.think for closer in think.closer]
 
     @property
     def shows_family(self) -> bool:
@@ -47,13 +48,12 @@ class Prompt:
         """At a "fresh" turn the model has yet to show whether it thinks. The client may have begun the turn."""
         if self.start != "content":
             return "reasoning"
-        boundaries, begun = end_tokens(self.vocabulary, self.dialect), len(self.ids)
-        while begun and self.ids[begun - 1] not in boundaries:
+        if ending(self.closers, (self.options.get("prompt") or "").rstrip()):
+            return "answer"
+        begun = len(self.ids)
+        while begun and self.ids[begun - 1] not in self.vocabulary.markers:
             begun -= 1
-        parser = Parser(dialect=self.dialect, start="content")
-        text = _ROLE.sub("", self.vocabulary.decode(self.ids[begun:]))
-        parser.finish("length", text)
-        return "answer" if text.strip() and parser.reasoning_ended else "fresh"
+        return "fresh" if _ONLY_ROLE.fullmatch(self.vocabulary.decode(self.ids[begun:])) else "answer"
 
 
 @lru_cache(maxsize=256)

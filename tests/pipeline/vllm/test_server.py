@@ -311,6 +311,15 @@ def test_the_prompt_gives_the_family(server, size):
     assert [call["arguments"]["port"] for call in ports] == ["Oban", "\nOban\n"]
 
 
+@pytest.mark.parametrize("choice", ["required", "auto"])
+def test_a_constrained_call_may_be_written_in_special_tokens(tmp_path, choice):
+    from tests.pipeline.vllm.server import TEMPLATE, Server
+
+    server = Server(tokenizer.save(tmp_path, TEMPLATE, special=tokenizer.MARKERS))
+    reply = server.chat(f"<think>Hm.</think>{CALL}", 1, "fresh", EXAMPLE, tools=STRICT, tool_choice=choice)
+    assert (reply.reasoning, reply.calls) == ("Hm.", MADE) and any(server.engine.masked)
+
+
 @pytest.mark.parametrize("name", families.FAMILIES)
 def test_no_case_is_right_only_with_vllms_own_parser(name):
     counts, losses = families.compare(name)
