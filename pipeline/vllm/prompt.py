@@ -11,7 +11,7 @@ from stages.dialects import AUTO, DIALECTS, Dialect, resolve
 from stages.options import OptionArguments, Options
 from stages.prompts import ending
 
-_ONLY_ROLE = re.compile(r"(?:assistant|model)?\s*", re.IGNORECASE)  # what a template writes after its last marker
+_ONLY_ROLE = re.compile(r"(?:assistant|model|.{0,32}\n)?\s*")  # what a template may write after its last marker
 _BLOCK = 1024  # tokens
 
 
