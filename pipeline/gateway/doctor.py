@@ -170,8 +170,11 @@ class _Doctor:
 
     async def _forcing(self) -> tuple[str, str | None]:
         survey = await self._survey(**_FORCED)
-        if survey.server.takes_grammar and grammar_for(read_chat(self._body(**_FORCED)), survey.family, "content"):
+        request = read_chat(self._body(**_FORCED))
+        if survey.server.takes_grammar and grammar_for(request, survey.family, "content"):
             return f"by a grammar{f' for {survey.family.name} calls' if survey.family else ''}", None
+        if "response_format" in survey.server.attempts(request, Groundwork(survey.body, None, None, None))[0].body:
+            return "by a JSON schema", None
         return "left to the server, and the result is checked", None
 
     async def _outcome(self, client: Client, body: Json) -> str:

@@ -74,7 +74,7 @@ async def test_a_server_with_no_parser_is_better_through_the_gateway(kind):
         (patient("vllm"), {"profile": "generic"}, "tools", "refused with 400", "--profile"),
         (patient("sglang"), {"profile": "llama.cpp"}, "server", "as given", "it is sglang"),
         (patient("generic"), {}, "start", "inside reasoning, by a short reply", None),
-        (patient("ollama"), {}, "server", "ollama", None),
+        (patient("ollama"), {}, "forcing", "by a JSON schema", None),
         (patient("llama.cpp", parses=True), {}, "better", "equally well", None),
         (patient("llama.cpp", "A form of its own", parses=True), {}, "better", "the server alone", "--dialect"),
         (patient("llama.cpp", "No call"), {}, "better", "neither", "forced calls fail"),
