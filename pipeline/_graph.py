@@ -8,7 +8,7 @@ from attrs import evolve, field, frozen
 
 from stages import Content, Deferral, Merger, Reasoning, Scanner, StageFactory, ToolCalls
 from stages.events import ContentDelta, ReasoningDelta
-from stages.spans import CallSpan, ContentBoundary, Finish, ReasoningBoundary, Stranded
+from stages.spans import CallSpan, ContentBoundary, Finish, ReasoningBoundary
 
 Chain = tuple[StageFactory, ...]
 
@@ -129,7 +129,7 @@ DEFAULT_GRAPH = Graph(
     lanes=(
         Lane((ReasoningDelta, ReasoningBoundary), (Reasoning,)),
         Lane((ContentDelta, ContentBoundary), (Content,)),
-        Lane((CallSpan, Stranded), (ToolCalls,)),
+        Lane((CallSpan,), (ToolCalls,)),
     ),
     tail=(Merger,),
     essential=(Scanner, Deferral, ToolCalls, Merger),

@@ -115,7 +115,7 @@ def every_cut(text: str, randoms: int = 8) -> Iterator[list[str]]:
 def run_inline(
     deltas: Iterable[str],
     *,
-    finish: Reason | None = None,
+    finish: Reason | None = "stop",
     graph: Graph = DEFAULT_GRAPH,
     **options: Unpack[OptionArguments],
 ) -> list[Step]:
@@ -129,7 +129,7 @@ def run_inline(
 async def run_actors(
     deltas: Iterable[str],
     *,
-    finish: Reason | None = None,
+    finish: Reason | None = "stop",
     graph: Graph = DEFAULT_GRAPH,
     **options: Unpack[OptionArguments],
 ) -> list[Step]:
@@ -141,7 +141,7 @@ async def run_actors(
 
 
 def check_cuts(
-    text: str, *, finish: Reason | None = None, graph: Graph = DEFAULT_GRAPH, **options: Unpack[OptionArguments]
+    text: str, *, finish: Reason | None = "stop", graph: Graph = DEFAULT_GRAPH, **options: Unpack[OptionArguments]
 ) -> Message:
     """Assert that a graph gives the same events, with adjacent text joined, for `every_cut`. Returns their message."""
     runs = ((deltas, run_inline(deltas, finish=finish, graph=graph, **options)) for deltas in every_cut(text))

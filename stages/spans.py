@@ -1,19 +1,60 @@
 """What stages send each other and a reader never sees.
 
-The scanner cuts the output into `ReasoningDelta`, `ContentDelta` and the spans here. The `text` of the first two and
-the `raw` of the rest, joined, are the output.
+The scanner cuts the output into `ReasoningDelta`, `ContentDelta`, `Marker` and `Attempt`. Their text, joined, is the
+output. The other items here stand for no text of their own.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from stages.dialects import Form
 from stages.events import ContentDelta, Event, Note, NoteKind, ReasoningDelta, Span
 
-# How a value is written: as bare text that its schema types, as text that is a string whatever it looks like, as
-# text that is said to be JSON, or as a literal that the scanner has checked.
-Notation: TypeAlias = Literal["text", "string", "json", "literal"]
+Notation: TypeAlias = Literal[
+    "text",  # raw text, which the schema types
+    "string",  # raw text that is a string whatever it looks like
+    "quoted",  # raw text that is a string, unless the schema allows none
+    "json",  # text that its markup says is JSON
+    "literal",  # strict JSON, which the scanner has checked
+    "elements",  # raw text that may have `children`
+]
+
+Place: TypeAlias = Literal[
+    "first",  # it opens the reasoning or the answer
+    "line",  # it starts a later line
+    "indented",  # its line is indented as code
+    "mid-line",  # it follows text on its line: directly, or after a full stop
+    "mid-sentence",  # it follows other text and a space
+]
+
+# The quotation that is open there. All but a blockquote and "marks" may yet turn out never to close.
+Within: TypeAlias = Literal[
+    "",
+    "marks",  # a quote mark or backtick directly on each side
+    "span",  # quote marks or a code span
+    "fence",
+    "think",  # a think block inside the reasoning or the answer
+    "element",  # <pre>, <code> or <blockquote>
+    "blockquote",
+]
+
+# What follows a marker: the end of its line, a sentence that goes on from it, or other text.
+Then: TypeAlias = Literal["line end", "sentence", "text"]
+
+MarkerKind: TypeAlias = Literal[
+    "think",  # reasoning starts
+    "answer",  # the answer starts, with nothing to put that in doubt
+    "unknown",  # no text: what follows is scanned as reasoning, but nobody said that it is
+    "closer",  # it would end the reasoning or a message, but for its setting
+    "stray",  # a think closer in the answer
+    "discard",  # markup with no meaning
+    "empty",  # a wrapper with no call
+    "result",  # the start of a tool's result
+    "dropped",  # markup that cannot be text
+    "end",  # the stop tokens, if there are any; the `Finish` comes next
+]
 
 Reason: TypeAlias = Literal["stop", "length"]
 
@@ -41,29 +82,79 @@ class Finish(Struct, frozen=True, gc=False):
             raise TypeError(f"the last text must be str, not {type(self.text).__name__}: decode it first")
 
 
-class Raw(Struct, frozen=True, gc=False):
+class Setting(Struct, frozen=True, gc=False):
+    """What stands before a marker or a call."""
+
+    place: Place
+    within: Within = ""
+    mark: str = ""  # if a quote mark or a fence line is the last thing before it: the mark that would match that
+
+
+NO_SETTING = Setting("line")  # of a marker that was not found in prose
+
+
+class Marker(Struct, frozen=True):
+    """Markup outside calls. The deferral stage drops it, or turns it back into text."""
+
     raw: str
+    offset: int  # in the output
+    gap: str  # the blanks directly before it, which were sent as text
+    kind: MarkerKind
+    setting: Setting = NO_SETTING
+    then: Then = "text"
+    note: Note | None = None  # to send if it is dropped
+    # For a marker in doubt. If it was meant after all, this scans the text from the marker on again, as it then reads.
+    rescan: "Callable[[str, Finish], Sequence[Item]] | None" = None
 
 
-class Mark(Raw, frozen=True):
-    """Markup outside calls, or with no text a point that the deferral stage must know of."""
+class Quoted(Struct, frozen=True, gc=False):
+    """A quotation has closed. It opened at the offset `since`."""
 
-    kind: Literal["dropped", "reasoning_ended", "not_a_call", "code_closed", "code_lapsed"]
-    note: Note | None = None
-
-
-class CallSpan(Raw, frozen=True):
-    """The base of the spans that belong to calls."""
+    since: int
 
 
-class CallOpened(CallSpan, frozen=True):
+class CallSpan(Struct, frozen=True, gc=False):
+    """The base of all that the tool-call lane takes."""
+
+
+class Argument(CallSpan, frozen=True):
+    """One argument. `text` is its value, which began at `offset`. In a live call it is also sent when it ends."""
+
+    name: str
+    notation: Notation
     offset: int
+    text: str
+    children: "tuple[Argument, ...]" = ()  # the elements inside it
+
+
+class Attempt(CallSpan, frozen=True):
+    """All of one call, with the markup around it. If it cannot be returned, `failure` says why."""
+
+    raw: str
+    offset: int
+    gap: str
+    setting: Setting
+    form: Form
+    bare: bool  # it has no reserved marker of the model's own family
+    followed: bool  # the next thing that is not blank is another call
+    failure: NoteKind | None
+    name: str = ""
+    id: str | None = None
+    arguments: Sequence[Argument] = ()
+    notes: Sequence[Note] = ()  # they count only if the call does
+    leftover: "Callable[[str], bool] | None" = None  # whether the text after it shows that a value went on
+
+
+class Opened(CallSpan, frozen=True):
+    """A call has begun, and its name is known. It is sent only in reasoning, and for a live call."""
+
+    offset: int
+    gap: str
+    setting: Setting
+    form: Form
+    bare: bool
     name: str
     id: str | None
-    new_id: Callable[[], str]
-    inside: Literal["answer", "reasoning", "code"]
-    live: bool
-    drops_space: bool
 
 
 class Key(CallSpan, frozen=True):
@@ -74,39 +165,17 @@ class Key(CallSpan, frozen=True):
 
 
 class Piece(CallSpan, frozen=True):
-    pass
-
-
-class Argument(CallSpan, frozen=True):
-    """The end of an argument. `text` is all of its value, which began at `offset`; a literal's is strict JSON."""
-
-    name: str
-    notation: Notation
-    offset: int
     text: str
 
 
-class Markup(CallSpan, frozen=True):
-    """Markup in or around a call. Its note counts only if the call does."""
-
-    note: Note | None = None
+class Withdrawn(CallSpan, frozen=True):
+    """The live call turned out to be text."""
 
 
-class CallClosed(CallSpan, frozen=True):
-    id: str | None = None
-
-
-class CallBroken(CallSpan, frozen=True):
-    """The end of a call that cannot be returned, which may not have got as far as a `CallOpened`."""
-
-    offset: int
-    why: NoteKind
-
-
-class Stranded(Struct, frozen=True):
+class Stranded(CallSpan, frozen=True):
     """Calls that stay reasoning, to be parsed for a note."""
 
-    spans: tuple[CallSpan, ...]
+    attempts: tuple[Attempt, ...]
     offset: int
     raw: str
 
@@ -126,11 +195,11 @@ class ContentBoundary(Boundary, frozen=True):
 
 
 # All that the built-in stages take or send. A stage of the user's may add types of its own.
-Item: TypeAlias = str | Event | Raw | Stranded | Boundary | Finish
+Item: TypeAlias = str | Event | Marker | Quoted | CallSpan | Boundary | Finish
 
 
 def raw_text(item: object) -> str:
     """The part of the output that an item from the scanner stands for."""
-    if isinstance(item, Raw):
+    if isinstance(item, (Marker, Attempt)):
         return item.raw
     return item.text if isinstance(item, (ReasoningDelta, ContentDelta)) else ""

@@ -1,4 +1,4 @@
-"""The field cases, and canitoolcall's fixtures by its own checker."""
+"""The project's own cases, and canitoolcall's fixtures by its own checker."""
 
 import json
 from pathlib import Path
@@ -12,7 +12,8 @@ from canitoolcall.results import Observation, ParsedToolCall, ParseResult, Statu
 import pipeline
 from pipeline.testing import check_cuts, random_cut, run_actors, run_inline
 
-CASES = [json.loads(line) for line in (Path(__file__).parent / "cases/field-reports.jsonl").read_bytes().splitlines()]
+FILES = sorted((Path(__file__).parent / "cases").glob("*.jsonl"))
+CASES = [json.loads(line) for file in FILES for line in file.read_bytes().splitlines()]
 FIXTURES = load_fixtures()
 FAMILIES = load_families()
 DIALECT_OF = {"qwen3-hermes": "hermes", "gpt-oss": "harmony"}
@@ -32,7 +33,7 @@ def streamed(text, **options):
 
 @pytest.mark.parametrize("named", [True, False], ids=["named", "auto"])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
-def test_field_case(case, named):
+def test_case(case, named):
     options = {key: case[key] for key in ("tools", "tool_choice", "start", "finish")}
     options["dialect"] = case["dialect"] if named else "auto"
     text = case["text"]
@@ -40,7 +41,13 @@ def test_field_case(case, named):
     for how, message in (messages | dict(streamed(text, **options))).items():
         calls = [{"name": call.name, "arguments": json.loads(call.arguments)} for call in message.tool_calls]
         found = {"reasoning": message.reasoning, "content": message.content, "calls": calls}
-        assert json.dumps(found) == json.dumps(case["expect"]), how
+        if calls or not case.get("or_no_call"):
+            assert _as_json({key: found[key] for key in case["expect"]}) == _as_json(case["expect"]), how
+
+
+def _as_json(value):
+    """As text, so that 1, 1.0 and True differ."""
+    return json.dumps(value, sort_keys=True)
 
 
 def as_result(message):

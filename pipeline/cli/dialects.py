@@ -19,7 +19,7 @@ def _starts(form: Form) -> Iterator[str]:
 
 def _markers(dialect: Dialect) -> list[list[str]]:
     calls = [start for form in dialect.forms if form.where == "anywhere" for start in _starts(form)]
-    if headers := dialect.headers:
+    for headers in dialect.headers:
         calls.append(f"{headers.recipient}{headers.namespace}NAME")
     return [[think.opener for think in dialect.think], list(dict.fromkeys(calls)), list(dialect.special)]
 

@@ -22,8 +22,10 @@ class Turn:
         self._openers = leads(each.opener for each in dialect.think)
         closers = [closer for each in dialect.think for closer in each.closer]
         self._closers, self._think_closers = leads(closers), [filled(spelt(closer)) for closer in closers]
-        headers = dialect.headers
-        self._foreign = self._openers[1:] + ((headers.start, headers.channel, headers.recipient) if headers else ())
+        headers = dialect.headers[0] if dialect.headers else None
+        self._foreign = self._openers[1:] + (
+            tuple(filter(None, (headers.start, headers.channel, headers.recipient))) if headers else ()
+        )
         # Markup with no meaning, such as the empty answer that a model must write before its calls.
         self._idle = [] if dialect is AUTO else [filled(spelt(marker)) for marker in dialect.discard]
         self._blanks = Loose(rules.chars(BLANKS) + "{0,2}")

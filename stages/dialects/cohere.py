@@ -4,11 +4,13 @@
 <|START_ACTION|>[{"tool_call_id": "0", "tool_name": "ping", "parameters": {"host": "db1"}}]<|END_ACTION|>
 """
 
-from stages.dialects.common import ENVELOPE, THINK
-from stages.dialects.declaration import Dialect, Form, Sign, Think, Turns
+from stages.dialects.bodies import Envelope
+from stages.dialects.common import THINK
+from stages.dialects.declaration import Call, Dialect, Form, Sign, Think, Turns
 
+_CALL = Call(body=Envelope(name="tool_name", arguments="parameters"))
 _ANSWER = ("<|START_RESPONSE|>", "<|END_RESPONSE|>", "<|START_TEXT|>", "<|END_TEXT|>")
-_ACTION = Form(opener=("Action: ```json", "Action: ```"), calls=[ENVELOPE], closer="```", brackets=True, plain=True)
+_ACTION = Form(opener=("Action: ```json", "Action: ```"), calls=[_CALL], closer="```", brackets=True, plain=True)
 _TURNS = Turns(
     system="<|SYSTEM_TOKEN|>",
     user="<|USER_TOKEN|>",
@@ -20,7 +22,7 @@ COHERE = Dialect(
     name="cohere",
     models="Command R7B, Command A and later",
     think=[Think("<|START_THINKING|>", "<|END_THINKING|>")],
-    forms=[Form(opener="<|START_ACTION|>", calls=[ENVELOPE], closer="<|END_ACTION|>", brackets=True)],
+    forms=[Form(opener="<|START_ACTION|>", calls=[_CALL], closer="<|END_ACTION|>", brackets=True)],
     discard=_ANSWER,
     stops="<|END_OF_TURN_TOKEN|>",
     special=("<|START_THINKING|>", "<|END_THINKING|>", "<|START_ACTION|>", "<|END_ACTION|>", *_ANSWER),

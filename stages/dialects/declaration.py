@@ -1,15 +1,19 @@
-"""What a dialect declares. Markers are templates: see `stages.reading.patterns.template`."""
+"""What a dialect declares.
+
+Markers are templates. A space stands for any blanks or none, `{name}` and its like for a field, `{suffix}` for an
+optional `:word`, and `{{` for a brace.
+"""
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from attrs import Attribute, field, frozen
 from attrs.validators import deep_iterable, in_, instance_of, is_callable, min_len
 
-from stages.bodies import Body
-from stages.reading.patterns import holding, spellings
+from stages.dialects._checks import holding, spellings
+from stages.dialects.bodies import Body, JsonObject
 
 
 def random_id() -> str:
@@ -33,6 +37,7 @@ class Think:
 
     opener: str = field(validator=holding())
     closer: tuple[str, ...] = field(converter=spellings, validator=[holding(), min_len(1)])
+    paired: bool = False  # the closer is ordinary text unless the output began with the opener
 
 
 @frozen(kw_only=True, cache_hash=True)
@@ -43,9 +48,9 @@ class Call:
     """
 
     head: str = field(default="", validator=holding("name", "id", "_", led=False))
-    body: Body = field(validator=instance_of(Body))  # type: ignore[type-abstract]
+    body: Body = field(validator=instance_of(Body))
     end: tuple[str, ...] = field(default=(), converter=spellings, validator=holding())
-    damaged: tuple[str, ...] = field(default=(), converter=spellings, validator=holding("name"))
+    damaged: tuple[str, ...] = field(default=(), converter=spellings, validator=holding("name", led=False))
 
     def __attrs_post_init__(self) -> None:
         named = "{name}" in self.head or "{id}" in self.head
@@ -78,7 +83,8 @@ class Form:
 
     def __attrs_post_init__(self) -> None:
         for call in self.calls:
-            if (self.optional or not (self.opener or self.brackets)) and call.head.startswith(("{", " ")):
+            needs_marker = self.where == "anywhere" and (self.optional or not (self.opener or self.brackets))
+            if needs_marker and re.match(r" |\{\w", call.head):
                 raise ValueError(f"head={call.head!r} can come with no opener, so it must start with a marker")
             if not (call.body.ends_itself or call.end or self.closer):
                 raise ValueError(f"nothing ends the call with head={call.head!r}: give it an end, or its form a closer")
@@ -86,17 +92,28 @@ class Form:
 
 @frozen(kw_only=True)
 class Headers:
-    """An output made of messages, each with a header that says where its body goes."""
+    """An output made of messages, each with a header that says where its body goes.
+
+    A message's *route* is its channel. In a family with no channels it is the recipient, or else the `message` marker.
+    A message to any other recipient is a call.
+    """
 
     start: str  # before each header but the first, followed by `role`
     role: str
-    channel: str  # before the channel's name
-    recipient: str  # before the recipient's name
-    message: str  # between header and body
+    channel: str = ""  # before the channel's name
+    recipient: str = ""  # before the recipient's name
+    message: tuple[str, ...] = field(converter=spellings)  # between header and body
     end: tuple[str, ...] = field(converter=spellings)
-    reasoning: tuple[str, ...] = field(converter=spellings)  # channels
+    reasoning: tuple[str, ...] = field(converter=spellings)  # routes
     content: tuple[str, ...] = field(converter=spellings)  # and any other channel, with a note
-    namespace: str  # before a tool's name in a recipient
+    namespace: str = ""  # before a tool's name in a recipient
+    # A call is one of these bodies, and the recipient names its tool. Or it is in one of these forms, and names itself.
+    bodies: tuple[Body, ...] = field(default=(JsonObject(),), converter=tuple[Body, ...], validator=_tuple_of(Body))
+    forms: tuple[Form, ...] = field(default=(), converter=tuple[Form, ...], validator=_tuple_of(Form))
+
+
+def _several(headers: Headers | Iterable[Headers] | None) -> tuple[Headers, ...]:
+    return (headers,) if isinstance(headers, Headers) else tuple(headers or ())
 
 
 @frozen(kw_only=True, cache_hash=True)
@@ -128,8 +145,10 @@ class Dialect:
     models: str = ""
     think: tuple[Think, ...] = field(default=(), converter=tuple[Think, ...], validator=_tuple_of(Think))
     forms: tuple[Form, ...] = field(default=(), converter=tuple[Form, ...], validator=_tuple_of(Form))
-    headers: Headers | None = None
+    headers: tuple[Headers, ...] = field(default=(), converter=_several, validator=_tuple_of(Headers))
     discard: tuple[str, ...] = field(default=(), converter=spellings, validator=holding())  # markup with no meaning
+    preface: tuple[str, ...] = field(default=(), converter=spellings, validator=holding())  # that, before the answer
+    results: tuple[str, ...] = field(default=(), converter=spellings, validator=holding())  # begin a tool's result
     stops: tuple[str, ...] = field(default=(), converter=spellings)  # dropped at the very end of the output
     special: tuple[str, ...] = field(default=(), converter=spellings)  # tokens that a server must not strip
     signs: tuple[Sign, ...] = field(default=(), converter=tuple[Sign, ...], validator=_tuple_of(Sign))

@@ -9,7 +9,7 @@
 
 from attrs import evolve
 
-from stages.bodies import JsonObject, Nothing, Tagged
+from stages.dialects.bodies import JsonObject, Nothing, Tagged
 from stages.dialects.common import THINK
 from stages.dialects.declaration import Call, Dialect, Form, Sign, Turns
 
@@ -56,6 +56,7 @@ DEEPSEEK = Dialect(
     models="DeepSeek V3 to V4.1, R1",
     think=[THINK],
     forms=[_DSML, _V3, dsml("｜｜DSML｜｜ ", "calls", "tool_calls", "function_calls")],
+    results=("<｜tool▁outputs▁begin｜>", "<function_results>"),
     stops="<｜end▁of▁sentence｜>",
     signs=[
         Sign(_TURNS, form=_V3),

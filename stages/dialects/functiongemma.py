@@ -3,7 +3,7 @@
 <start_function_call>call:ping{host:<escape>db1<escape>,count:3}<end_function_call>
 """
 
-from stages.bodies import BareObject
+from stages.dialects.bodies import BareObject
 from stages.dialects.common import THINK
 from stages.dialects.declaration import Call, Dialect, Form, Sign, Turns
 

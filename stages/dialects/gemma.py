@@ -3,19 +3,26 @@
 <|tool_call>call:ping{host:<|"|>db1<|"|>,count:3}<tool_call|>
 """
 
-from stages.bodies import BareObject, Keywords
+from stages.dialects.bodies import BareObject, Keywords
+from stages.dialects.common import BARE_PYTHON
 from stages.dialects.declaration import Call, Dialect, Form, Think
 
-_CALLS = [Call(head="call:{name}", body=BareObject(quote='<|"|>')), Call(head="call:{name}", body=Keywords())]
+_CALLS = [
+    Call(head="call:{name}", body=BareObject(quote='<|"|>'), damaged=(":{name}", "{name}")),
+    Call(head="call:{name}", body=Keywords()),
+]
 
 GEMMA4 = Dialect(
     name="gemma4",
     models="Gemma 4",
-    think=[Think("<|channel>thought", "<channel|>")],
+    think=[Think("<|channel>thought", "<channel|>"), Think("<|channel>\n", "<channel|>")],
     forms=[
         Form(opener="<|tool_call>", calls=_CALLS, closer="<tool_call|>"),
         Form(calls=_CALLS, closer="<tool_call|>", plain=True, where="first"),
+        *BARE_PYTHON,
     ],
+    preface="thought <channel|>",
+    results="<|tool_response>",
     stops=("<|tool_response>", "<turn|>", "<eos>"),
     special=("<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", '<|"|>'),
 )

@@ -5,7 +5,7 @@
 
 from attrs import evolve
 
-from stages.bodies import Tagged
+from stages.dialects.bodies import Tagged
 from stages.dialects.common import ENVELOPE, THINK
 from stages.dialects.declaration import Call, Dialect, Form, Sign, Think, Turns
 from stages.dialects.qwen import JSON
@@ -22,6 +22,7 @@ GLM = Dialect(
     models="GLM 4.5 to 5",
     think=[THINK],
     forms=[_pairs("tool_call", "arg")],
+    results=("<tool_response>", "<|observation|>"),
     stops=("<|observation|>", "<|user|>", "<|endoftext|>"),
     signs=[Sign(Turns(system="[gMASK]<sop>", user="<sop><|user|>", assistant="<|assistant|>"))],
 )

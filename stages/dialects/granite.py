@@ -26,6 +26,7 @@ GRANITE = Dialect(
     think=[THINK, _THOUGHTS],
     forms=[JSON, XML, _LIST, *BARE_JSON],
     discard=_RESPONSE,
+    results="<tool_response>",
     stops="<|end_of_text|>",
     special="<|tool_call|>",
     signs=[

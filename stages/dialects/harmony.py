@@ -4,11 +4,15 @@
 <|channel|>commentary to=functions.ping <|constrain|>json<|message|>{"host": "db1"}
 """
 
+from stages.dialects.bodies import JsonObject, Tagged
 from stages.dialects.declaration import Dialect, Headers, Think
+
+# Beam has the same headers, and writes its arguments in these tags.
+_BEAM = Tagged(key='<rfl:parameter name="{key}">', closer="</rfl:parameter>", padded=True)
 
 HARMONY = Dialect(
     name="harmony",
-    models="gpt-oss",
+    models="gpt-oss, Beam",
     # Only for a prompt that has opened the analysis channel. Otherwise the headers say what is reasoning.
     think=[Think("<|channel|>analysis<|message|>", "<|end|><|start|>assistant")],
     headers=Headers(
@@ -21,6 +25,7 @@ HARMONY = Dialect(
         reasoning="analysis",
         content=("final", "commentary"),
         namespace="functions.",
+        bodies=[JsonObject(), _BEAM],
     ),
     stops=("<|call|>", "<|return|>"),
     special=("<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>"),

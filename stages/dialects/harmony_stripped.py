@@ -3,7 +3,7 @@
 analysisCheck it.assistantcommentary to=functions.ping json{"host": "db1"}
 """
 
-from stages.bodies import JsonObject
+from stages.dialects.bodies import JsonObject
 from stages.dialects.declaration import Call, Dialect, Form, Think
 
 _THINK = Think("analysis", ("assistantfinal", "assistantcommentary", "assistantanalysis"))

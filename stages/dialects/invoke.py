@@ -9,7 +9,7 @@
 
 from attrs import evolve
 
-from stages.bodies import Nothing, Tagged
+from stages.dialects.bodies import Nothing, Tagged
 from stages.dialects.common import ENVELOPE, THINK
 from stages.dialects.declaration import Call, Dialect, Form, Sign, Turns
 from stages.dialects.turns import CHATML
@@ -39,6 +39,7 @@ INVOKE = Dialect(
     models="any model prompted for Anthropic-style XML",
     think=[THINK],
     forms=[evolve(INVOKES, opener="<function_calls>", closer="</function_calls>"), INVOKES],
+    results="<function_results>",
 )
 DOTS = Dialect(
     name="dots",

@@ -8,7 +8,7 @@
 
 import re
 
-from stages.bodies import JsonObject, Tagged
+from stages.dialects.bodies import JsonObject, Tagged
 from stages.dialects.common import THINK
 from stages.dialects.declaration import Call, Dialect, Form, Sign, Think, Turns
 

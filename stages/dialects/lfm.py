@@ -3,9 +3,8 @@
 <|tool_call_start|>[ping(host="db1"), ping(host="db2")]<|tool_call_end|>
 """
 
-from stages.dialects.common import ENVELOPE, THINK
+from stages.dialects.common import ENVELOPE, PYTHON, THINK
 from stages.dialects.declaration import Dialect, Form, Sign
-from stages.dialects.llama import PYTHON
 from stages.dialects.turns import CHATML
 
 _START, _END = "<|tool_call_start|>", "<|tool_call_end|>"

@@ -8,14 +8,13 @@
 
 from attrs import evolve
 
-from stages.bodies import JsonObject, Keywords
-from stages.dialects.common import BARE_JSON, ENVELOPE, THINK
+from stages.dialects.bodies import JsonObject, Keywords
+from stages.dialects.common import BARE_JSON, BARE_PYTHON, ENVELOPE, PYTHON, THINK
 from stages.dialects.declaration import Call, Dialect, Form, Sign
 from stages.dialects.qwen import FUNCTION_JSON, QWEN3_XML
 from stages.dialects.turns import LLAMA_HEADERS
 
 _JSON = Call(head="{name}(", body=JsonObject(), end=")")
-PYTHON = Call(head="{name}", body=Keywords())
 _LIST = Form(calls=[_JSON, PYTHON], brackets=True, plain=True, atomic=True)
 _FUNCTION = Form(calls=[FUNCTION_JSON], closer="</tool_call>")
 
@@ -36,7 +35,9 @@ LLAMA = Dialect(
         _FUNCTION,
         _LIST,
         *BARE_JSON,
+        *BARE_PYTHON,
     ],
+    results="<|start_header_id|>ipython",
     stops=("<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|eom|>", "<|end_of_text|>"),
     signs=[
         Sign(LLAMA_HEADERS),

@@ -9,7 +9,7 @@ import string
 
 from attrs import evolve
 
-from stages.bodies import JsonObject
+from stages.dialects.bodies import JsonObject
 from stages.dialects.common import BARE_JSON, ENVELOPE, THINK
 from stages.dialects.declaration import Call, Dialect, Form, Sign, Think, Turns
 
@@ -37,6 +37,7 @@ MISTRAL = Dialect(
     models="Mistral, Mixtral, Magistral, Ministral, Devstral",
     think=[Think("[THINK]", "[/THINK]"), THINK],
     forms=[_NAMED, _LIST, *_BARE],
+    results="[TOOL_RESULTS]",
     stops="</s>",
     special=("[TOOL_CALLS]", "[CALL_ID]", "[ARGS]", "[THINK]", "[/THINK]"),
     signs=[Sign(_TURNS, form=_LIST), Sign(_TURNS, "[SYSTEM_PROMPT]"), Sign(_TURNS, 'Use the format [{{"name"', _LIST)],

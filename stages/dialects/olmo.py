@@ -4,9 +4,8 @@
 ping(host="db2")</function_calls>
 """
 
-from stages.dialects.common import THINK
+from stages.dialects.common import PYTHON, THINK
 from stages.dialects.declaration import Dialect, Form, Sign
-from stages.dialects.llama import PYTHON
 from stages.dialects.turns import CHATML
 
 OLMO3 = Dialect(

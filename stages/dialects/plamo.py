@@ -3,7 +3,7 @@
 <|plamo:begin_tool_name:plamo|>ping<|plamo:end_tool_name:plamo|>
 """
 
-from stages.bodies import JsonObject
+from stages.dialects.bodies import JsonObject
 from stages.dialects.declaration import Call, Dialect, Form, Think
 
 

@@ -11,7 +11,7 @@ db1
 
 from attrs import evolve
 
-from stages.bodies import JsonObject, Tagged
+from stages.dialects.bodies import JsonObject, Tagged
 from stages.dialects.common import BARE_JSON, ENVELOPE, THINK
 from stages.dialects.declaration import Call, Dialect, Form, Sign, Think, Turns
 from stages.dialects.turns import CHATML, LLAMA_HEADERS
@@ -22,7 +22,9 @@ FUNCTION = Call(
 )
 FUNCTION_JSON = Call(head="<function={name}>", body=JsonObject(), end="</function>")
 
-XML = Form(opener="<tool_call>", calls=[FUNCTION, FUNCTION_JSON], closer="</tool_call>", optional=True)
+XML = Form(
+    opener="<tool_call>", calls=[FUNCTION, FUNCTION_JSON], closer="</tool_call>", optional=True, drops_space=True
+)
 JSON = Form(opener="<tool_call>", calls=[ENVELOPE], closer="</tool_call>", drops_space=True)
 UNPADDED_XML = evolve(XML, calls=[evolve(FUNCTION, body=evolve(PARAMETERS, padded=False)), FUNCTION_JSON])
 
@@ -36,6 +38,7 @@ QWEN3_XML = Dialect(
     models="Qwen3-Coder, Qwen3.5 and later",
     think=[THINK],
     forms=[XML, JSON, *BARE_JSON],
+    results="<tool_response>",
     stops=("<|im_end|>", "<|endoftext|>"),
     signs=[Sign(CHATML, _XML_EXAMPLE + "\n")],
 )

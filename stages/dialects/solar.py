@@ -4,7 +4,7 @@
 <|tool_call:begin|>a1<|tool_call:name|>ping<|tool_call:args|>{"host": "db1"}<|tool_call:end|>
 """
 
-from stages.bodies import JsonObject
+from stages.dialects.bodies import JsonObject
 from stages.dialects.declaration import Call, Dialect, Form, Sign, Think, Turns
 
 _NEXT = "<|end|><|begin|>assistant"

@@ -4,7 +4,7 @@
 <steptml:parameter name="host">db1</steptml:parameter></steptml:invoke><｜tool_call_end｜>
 """
 
-from stages.bodies import Tagged
+from stages.dialects.bodies import Tagged
 from stages.dialects.common import THINK
 from stages.dialects.declaration import Call, Dialect, Form, Sign, Turns
 

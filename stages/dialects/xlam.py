@@ -3,11 +3,9 @@
 {"tool_calls": [{"name": "ping", "arguments": {"host": "db1"}}]}
 """
 
-from stages.dialects.common import BARE_JSON, ENVELOPE, THINK
-from stages.dialects.declaration import Dialect, Form
-
-_OBJECT = Form(opener='{{ "tool_calls" : [', calls=[ENVELOPE], separator=",", closer="] }}", plain=True, atomic=True)
+from stages.dialects.common import BARE_JSON, LISTED, THINK
+from stages.dialects.declaration import Dialect
 
 XLAM = Dialect(
-    name="xlam", models="xLAM 1 and 2", think=[THINK], forms=[_OBJECT, *BARE_JSON], stops=("<|im_end|>", "<|eot_id|>")
+    name="xlam", models="xLAM 1 and 2", think=[THINK], forms=[LISTED, *BARE_JSON], stops=("<|im_end|>", "<|eot_id|>")
 )

@@ -1,0 +1,207 @@
+"""The compiled form of a `Form`, called a *frame*, and of each of its calls, called a *shape*."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+from attrs import evolve, frozen
+
+from stages.dialects import Call, Elements, Form, Tagged
+from stages.dialects.common import ENVELOPE, LISTED, PYTHON
+from stages.scanner._body_patterns import Tags, body_starts
+from stages.scanner._patterns import (
+    BLANKS,
+    END,
+    Choice,
+    Pattern,
+    anonymous,
+    any_template,
+    as_is,
+    join,
+    lead_of,
+    maybe,
+    named,
+    one_of,
+    repeated,
+    run,
+    template,
+    token,
+)
+from stages.scanner._waiting import NeedData
+
+_NOT_AFTER_WORD = as_is("(?<![0-9A-Za-z_].)")  # lets the search itself pass over a subscript
+_STRAY_CLOSER = join("</", run(r"[^<>\s]", 32), ">")
+_NOISE = run("[^<]", yields=True)
+_LONGEST_END = 80  # a longer marker ends a sleep only when the window slides
+
+
+@frozen(eq=False)
+class Opening:
+    """The start of a call."""
+
+    shape: "Shape"
+    wrapped: bool = True  # its wrapper's opener stands before it
+    damaged: bool = False
+
+
+Follower: TypeAlias = Opening | Literal["end", "prose"]
+
+
+class Frame:
+    """A `foreign` frame belongs to another family than the model's. A `repair` is another body in a known wrapper."""
+
+    def __init__(self, form: Form, think_closers: tuple[str, ...], foreign: bool = False, repair: bool = False) -> None:
+        self.form, self.think_closers, self.foreign, self.repair = form, think_closers, foreign, repair
+        self.openers = [template(opener) for opener in form.opener]
+        self.bracket: Pattern = ("[", BLANKS) if form.brackets else ()
+        self.takes_unwrapped = form.optional or not form.opener
+
+    @cached_property
+    def shapes(self) -> list["Shape"]:
+        return [Shape(call, self) for call in self.form.calls]
+
+    @property
+    def leads(self) -> set[str]:
+        """The literal text that its calls can start with. It is "" for a call that starts with its name."""
+        leads = set(map(lead_of, self.openers))
+        for call in self.form.calls if self.takes_unwrapped else ():
+            leads.add("[" if self.form.brackets else lead_of(template(call.head)) if call.head else "{")
+        return leads
+
+    def openings(self) -> Iterator[tuple[Opening, Pattern]]:
+        form = self.form
+        gap = (maybe(named("noise", _NOISE), BLANKS),) if form.noise else ()
+        for shape in self.shapes:
+            for opener in self.openers:
+                for head in (shape.call.head, *shape.call.damaged):
+                    tag = Opening(shape, damaged=head != shape.call.head)
+                    for start in shape.starts(head):
+                        yield tag, (*opener, BLANKS, *self.bracket, *gap, named("start"), *start)
+            for start in shape.starts(shape.call.head) if self.takes_unwrapped else ():
+                lead, *rest = (*self.bracket, named("start"), *start) if form.brackets else start
+                placed = _NOT_AFTER_WORD if form.plain and lead in ("[", "{") else ""
+                yield Opening(shape, wrapped=False), (lead, placed, *rest)
+
+    def repairs(self) -> Iterator["Frame"]:
+        """The same wrapper around JSON or Python: alone, in a list, under a `tool_calls` key, or in a fence."""
+        form = self.form
+        alone = Form(
+            opener=form.opener, calls=[ENVELOPE, PYTHON], closer=form.closer, separator=",", new_id=form.new_id
+        )
+        forms = [alone, evolve(alone, brackets=True)]
+        for openers, closer in ((LISTED.opener, LISTED.closer[0]), (("```json", "```python", "```"), "```")):
+            opener = [f"{outer} {inner}" for outer in form.opener for inner in openers]
+            forms.append(evolve(alone, opener=opener, closer=[*(f"{closer} {each}" for each in form.closer), closer]))
+        return (Frame(each, self.think_closers, self.foreign, repair=True) for each in forms)
+
+    def around(self, calls: Iterable[Call]) -> Choice[Opening]:
+        """The same wrapper around other families' calls."""
+        form = Form(opener=self.form.opener, calls=calls, closer=self.form.closer, new_id=self.form.new_id)
+        return Choice(Frame(form, self.think_closers, self.foreign, repair=True).openings())
+
+    @cached_property
+    def remains(self) -> Choice[Literal["opener", "closer", "blank line"]]:
+        """What may bound the remains of a broken call."""
+        form = self.form
+        ends = [end for call in form.calls for end in call.end]
+        heads = [head for call in form.calls if lead_of(head := template(call.head))]
+        by_call = bool(ends and heads) and (form.section or not form.closer)
+        options: list[tuple[Literal["opener", "closer", "blank line"], Pattern]] = [("blank line", ("\n\n",))]
+        options += [("closer", template(closer)) for closer in (ends if by_call else form.closer)]
+        return Choice([*options, *(("opener", opener) for opener in (heads if by_call else self.openers))])
+
+
+class Shape:
+    def __init__(self, call: Call, frame: Frame, open_ended: bool = False) -> None:
+        self.call, self.frame, self.form = call, frame, frame.form
+        self.open_ended = open_ended  # the end of the output ends it too
+        form = frame.form
+        # Whether it is whole only with its wrapper's closer, unless what follows shows that the closer was left out.
+        self.needs_closer = bool(form.opener and form.closer) and not (form.section or form.brackets)
+        self.is_tagged = isinstance(call.body, (Tagged, Elements))
+        self._followers: dict[bool, Choice[Follower]] = {}
+        self._sleeps: dict[tuple[bool, bool], NeedData | None] = {}
+
+    def starts(self, head: str) -> list[Pattern]:
+        return [(*template(head), *start) for start in body_starts(self.call, self.form)]
+
+    @cached_property
+    def tags(self) -> Tags:
+        assert isinstance(self.call.body, Tagged)
+        return Tags(self.call.body, self.call, self.form, self.frame.think_closers, self.open_ended)
+
+    def followers(self, wrapped: bool) -> Choice[Follower]:
+        """What may come after the arguments: the markers that close them, and then another call, the end or prose.
+
+        The group "closed" is after those markers. Each has a group of its own, which is unset if it is missing.
+        """
+        if wrapped not in self._followers:
+            self._followers[wrapped] = Choice(self._next_things(), self._closing(wrapped))
+        return self._followers[wrapped]
+
+    def _closing(self, wrapped: bool) -> Pattern:
+        call, form = self.call, self.form
+        end, closer = any_template(call.end), any_template(form.closer)
+        surplus = end
+        if wrapped and not form.plain:
+            own = f"(?!{join(*template(call.body.closer)).whole})" if isinstance(call.body, Tagged) else ""
+            surplus = (
+                join(as_is(own), _STRAY_CLOSER) if self.is_tagged else one_of((_STRAY_CLOSER,), (token(r"[}\]]"),))
+            )
+        before_closer = join(repeated("{0,4}?", BLANKS, surplus), maybe(_NOISE) if form.noise else "")
+        again = "" if form.plain else repeated("{0,3}", BLANKS, closer)
+        return (
+            maybe(BLANKS, named("end", end)),
+            maybe(BLANKS, maybe(",", BLANKS), named("list", "]" if form.brackets else one_of())),
+            one_of(
+                (named("junk", before_closer), BLANKS, named("closer", closer), named("again", again)),
+                (named("surplus", repeated("{0,4}", BLANKS, surplus)),),
+            ),
+            named("closed"),
+        )
+
+    def _next_things(self) -> Iterator[tuple[Follower, Pattern]]:
+        form, frame = self.form, self.frame
+        openers: list[Pattern] = [(*opener, BLANKS, *frame.bracket) for opener in frame.openers]
+        openers += [frame.bracket] if form.brackets and not form.opener else []
+        opener = named("opener", one_of(*openers) if form.where != "alone" else one_of())
+        separator = one_of(*((each,) for each in dict.fromkeys([form.separator.strip() or ",", ","])))
+        gap: Pattern = (BLANKS, maybe(separator, BLANKS)) if form.separator or form.brackets else (BLANKS,)
+        noise = maybe(named("noise", _NOISE), BLANKS) if form.noise else ""
+        for shape in frame.shapes:
+            for start in shape.starts(shape.call.head):
+                is_marked = bool(lead_of(start)) and form.where != "alone"
+                before = maybe(opener) if is_marked or form.separator or form.brackets else opener
+                yield Opening(shape), (*gap, named("next"), before, noise, named("start"), *start)
+        yield "end", (BLANKS, END)
+        yield "prose", ()
+
+    def sleep(self, wrapped: bool, in_reasoning: bool) -> NeedData | None:
+        """How to wait for a call that is delivered whole: nothing in it matters before the marker that ends it."""
+        if (wrapped, in_reasoning) not in self._sleeps:
+            form = self.form
+            ends = () if form.plain else form.closer if wrapped and self.needs_closer else self.call.end
+            markers = any_template(ends + (self.frame.think_closers if in_reasoning else ()))
+            sleep = NeedData(re.compile(markers.whole).search, _LONGEST_END) if ends else None
+            self._sleeps[wrapped, in_reasoning] = sleep
+        return self._sleeps[wrapped, in_reasoning]
+
+    def has_leftover(self, prose: str) -> bool:
+        """Whether the prose after a call holds the end of such a call, with no start of one before it."""
+        match = self._leftover.search(prose)
+        return match is not None and match.lastindex is not None
+
+    @cached_property
+    def _leftover(self) -> re.Pattern[str]:
+        call, form = self.call, self.form
+        end = any_template(call.end + form.closer)
+        if isinstance(call.body, Tagged):
+            leftover = join(*template(call.body.closer), BLANKS, end).whole
+        elif form.closer and not form.plain:
+            leftover = rf"[\])}}]{BLANKS.whole}{end.whole}"
+        else:
+            leftover = r'\A[^\s{(\[][^\n{(\[]{0,4096}"[ \t]*\}'
+        head = template(call.head)
+        starts = anonymous(one_of(*self.frame.openers, *([head] if lead_of(head) else []))).whole
+        return re.compile(f"{starts}|({leftover})(?![`'\"])")

@@ -1,0 +1,219 @@
+"""Follows the quotations in prose: fences, code spans, quote marks, blockquotes and a few HTML elements.
+
+It reads text that has already been passed on, so it holds nothing up, and only when a marker needs it or the window
+is about to slide. A code span or a single quote ends with its line, and a double quote with its paragraph.
+"""
+
+import re
+from typing import NamedTuple
+
+from stages.scanner._buffer import Buffer
+from stages.spans import Place, Quoted, Setting, Within
+
+_CLOSING = {'"': '"', "'": "'", "“": "”", "‘": "’", "「": "」", "«": "»", "„": "“"}
+_SPANS_LINES = '"“「«„'
+_ELEMENTS = ("pre", "code", "blockquote", "think")
+_DEEPEST = 16  # quotations that are followed inside one another
+
+_TOKEN = (
+    r"`{1,32}|~{1,32}|[\"“”‘’「」«»„]|'(?:(?<!\w')|(?!\w))"
+    rf"|</?(?:(?:{'|'.join(_ELEMENTS)})(?=[ >])|[a-z]{{0,10}}\Z)"
+)
+_find_token = re.compile(_TOKEN).search
+_find_token_or_newline = re.compile(_TOKEN + r"|\n").search
+_find_fence = {mark: re.compile(f"{mark}{{1,32}}").search for mark in "`~"}
+_find_element = re.compile(rf"</?(?:{'|'.join(_ELEMENTS)})").search
+_LINE_PREFIX = re.compile(r"[ \t>]*(?P<item>(?:[-*+]|\d+[.)]) +)?")
+_INFO_STRING = re.compile(r"```+[\w+-]*[ \r]?\Z")
+_FENCE_LINE = re.compile(r"(?:\A|\n)[ \t>]*(?:```+|~~~+)[\w+-]*\Z")
+_BLOCKQUOTE = re.compile(r" {0,3}>(?!>>)")
+_SETTINGS: dict[Place, Setting] = {
+    place: Setting(place) for place in ("first", "line", "indented", "mid-line", "mid-sentence")
+}
+
+
+class _Open(NamedTuple):
+    mark: str  # that closes it
+    offset: int
+    indent: int | None = None  # of a run of backticks or tildes that starts its line
+
+
+class Markdown:
+    __slots__ = ("_elements", "_fences", "_line", "_line_start", "_marks", "origin", "seen", "watched")
+
+    def __init__(self, offset: int) -> None:
+        self.origin = self.seen = offset  # looking back stops at `origin`, where the last markup ended
+        self._line, self._line_start = offset, ""  # where the current line starts, and its first characters
+        self._fences: tuple[_Open, ...] = ()
+        self._elements: tuple[_Open, ...] = ()
+        self._marks: tuple[_Open, ...] = ()
+        self.watched = -1  # the offset of the last thing that waits to hear whether its quotations close
+
+    def skip(self, offset: int) -> None:
+        """Go on after markup. Whatever marks it held were data."""
+        self.origin = self.seen = offset
+
+    def within(self, spans: bool = True) -> Within:
+        if self._fences:
+            return "fence"
+        if self._marks and spans:
+            return "span"
+        if self._elements:
+            return "think" if any(each.mark == "think" for each in self._elements) else "element"
+        return "blockquote" if ">" in self._line_start and _BLOCKQUOTE.match(self._line_start) else ""
+
+    def setting(self, buffer: Buffer, index: int, first: bool) -> Setting:
+        """What stands before an index, which `advance` has got to."""
+        before = buffer.before(index, self.origin)
+        line, last = before.rpartition("\n")[2], before.rstrip()
+        place: Place
+        if first:
+            place = "first"
+        elif self._line_start.startswith(("    ", "\t")):
+            place = "indented"
+        elif not line or line.isspace():
+            place = "line"
+        else:
+            place = "mid-sentence" if line[-1] in " \t" and last[-1] not in ".!。" else "mid-line"
+        mark = last[-1:]
+        if mark and mark in "`~" and _FENCE_LINE.search(last):
+            mark = mark * 3
+        elif mark != "`":
+            mark = _CLOSING.get(mark, "")
+        within = self.within()
+        return Setting(place, within, mark) if within or mark else _SETTINGS[place]
+
+    def closing_mark(self) -> tuple[str, int]:
+        """The mark that would close the innermost open span, and the offset at which that span's text starts."""
+        mark, offset, _ = self._marks[-1]
+        return mark, offset + len(mark)
+
+    def advance(self, buffer: Buffer, stop: int, final: bool) -> list[Quoted]:
+        """Read up to the index `stop`, and report the quotations that closed around what is watched.
+
+        Unless `final`, the character at `stop` is not there yet, and a token that touches it is left for later.
+        """
+        text, base = buffer.text, buffer.base
+        pos = self.seen - base
+        closed: list[_Open] = []
+        if pos >= stop:
+            return []
+        self._see_line_start(text, base, pos, stop)
+        while True:
+            if self._fences:
+                match = _find_fence[self._fences[0].mark[0]](text, pos, stop)
+            elif self._marks:
+                match = _find_token_or_newline(text, pos, stop)
+            else:
+                match = _find_token(text, pos if stop - pos < 40 else _skip_ahead(text, pos, stop), stop)
+            if match is None:
+                break
+            start, pos = match.span()
+            if pos == stop and not final:
+                stop = start
+                break
+            self._see(match[0], base + start, buffer.before(start, self.origin), text[pos : pos + 1], closed)
+        self.seen = base + stop
+        if self.watched < 0:
+            return []
+        reports = [Quoted(each.offset) for each in closed if each.offset < self.watched]
+        if not any(each.offset < self.watched for each in (*self._fences, *self._elements, *self._marks)):
+            self.watched = -1
+        return reports
+
+    def _see_line_start(self, text: str, base: int, pos: int, stop: int) -> None:
+        if (newline := text.rfind("\n", pos, stop)) >= 0:
+            self._line = base + newline + 1
+        if self._line >= self.origin and (start := self._line - base) > pos - 8:
+            self._line_start = text[start : min(start + 8, stop)]
+
+    def _see(self, token: str, offset: int, before: str, after: str, closed: list[_Open]) -> None:
+        line = before.rpartition("\n")[2]
+        if self._fences:
+            if len(token) >= 3:
+                self._see_in_fence(token, offset, line, after, closed)
+        elif token == "\n":
+            self._see_newline(line, before)
+        elif token[0] == "~":
+            if len(token) >= 3 and _LINE_PREFIX.fullmatch(line):
+                self._fences, self._marks = (_Open(token, offset, len(line)),), ()
+        elif token[0] == "<":
+            if not self._marks:
+                self._see_element(token.lstrip("</"), token[:2] == "</", offset, line, closed)
+        elif token[0] == "`" and len(token) >= 3 and _LINE_PREFIX.fullmatch(line) and not self._is_open(token):
+            self._marks = (_Open(token, offset, len(line)),)  # a fence, unless its own line closes it
+        elif not (token[0] == "`" and line.endswith("\\") and not self._marks):
+            self._see_mark(token, offset, line[-1:], after, closed)
+
+    def _is_open(self, mark: str) -> bool:
+        return any(each.mark == mark for each in self._marks)
+
+    def _see_mark(self, mark: str, offset: int, before: str, after: str, closed: list[_Open]) -> None:
+        marks = self._marks
+        depth = next((depth for depth, each in enumerate(marks) if each.mark == mark), None)
+        in_code = bool(marks) and marks[-1].mark[0] == "`"
+        if in_code and mark[0] != "`":
+            return
+        if depth is not None:
+            self._marks = marks[:depth]
+            if not reopens(before, after):
+                closed.append(marks[depth])
+                return
+        starts_word = after.strip() and not (before.isascii() and before.isalnum() and after not in "<[{")
+        if mark[0] == "`" or (mark in _CLOSING and (starts_word or not before.strip())):
+            self._marks = (*self._marks[: _DEEPEST - 1], _Open(_CLOSING.get(mark, mark), offset))
+
+    def _see_newline(self, line: str, before: str) -> None:
+        run = next((each for each in self._marks if each.mark.startswith("```")), None)
+        if run and (run.indent is not None or _INFO_STRING.search(line)):
+            self._fences, self._marks = (run,), ()
+        elif not line.strip("\r") and "\n" in before:
+            self._marks = ()
+        else:
+            self._marks = tuple([each for each in self._marks if each.mark in '"”」»“'])
+
+    def _see_in_fence(self, run: str, offset: int, line: str, after: str, closed: list[_Open]) -> None:
+        """Models nest fences of one length. So a fence line that names a language opens another fence."""
+        prefix, fences = _LINE_PREFIX.fullmatch(line), self._fences
+        if prefix is None:
+            return
+        fitting = [
+            depth
+            for depth, each in enumerate(fences)
+            if len(each.mark) <= len(run) and len(line) <= (each.indent or 0) + 3
+        ]
+        if fitting and not prefix["item"] and (not after.strip() or after == "<"):
+            depth = max(fitting, key=lambda depth: (fences[depth].mark == run, depth))
+            closed.append(fences[depth])
+            self._fences = fences[:depth]
+        elif len(fences) < _DEEPEST and (after.isalpha() or not after.strip()):
+            self._fences = (*fences, _Open(run, offset, len(line)))
+
+    def _see_element(self, name: str, closes: bool, offset: int, line: str, closed: list[_Open]) -> None:
+        elements = self._elements
+        depth = next((depth for depth, each in enumerate(elements) if each.mark == name), None)
+        if closes and depth is not None:
+            closed.append(elements[depth])
+            self._elements = elements[:depth]
+        elif not closes and depth is None and name in _ELEMENTS and not (name == "think" and line.strip()):
+            self._elements = (*elements, _Open(name, offset))
+
+
+def reopens(before: str, after: str) -> bool:
+    """Whether a mark between these characters starts a new quotation, so that the open one was a lone mark."""
+    return before == " " and after.isalnum()
+
+
+def _skip_ahead(text: str, pos: int, stop: int) -> int:
+    """With no quotation open, the start of the first line that could leave one open at `stop`."""
+    end = min(stop, pos + 8192)
+    for mark in ("```", "~~~"):
+        if (at := text.find(mark[0], pos, end)) >= 0 and (at := text.find(mark, at, end)) >= 0:
+            end = at
+    if (at := text.find("<", pos, end)) >= 0 and (match := _find_element(text, at, end)):
+        end = match.start()
+    pos = max(pos, text.rfind("\n\n", pos, end))
+    for mark in '"' if text.isascii() else _SPANS_LINES:
+        if (at := text.find(mark, pos, end)) >= 0:
+            end = at
+    return max(pos, text.rfind("\n", pos, end))

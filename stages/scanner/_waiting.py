@@ -1,0 +1,29 @@
+"""How a state says that it needs more text, and which text is worth waking it for."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+ALL_UNREAD = 1 << 30
+
+
+class NeedData(Struct, frozen=True, gc=False):
+    """The state sleeps until `wake(text, start)` gives something other than None.
+
+    `text` is all that the state has not read, and `start` is `reach` characters before the newest delta. With `emit`,
+    the state has read everything, and each delta that does not wake it is passed on as `emit(delta)`.
+
+    A state decides nothing that more text could change. So waking it late or for nothing never changes the result.
+    """
+
+    wake: Callable[..., object]
+    reach: int = 0
+    emit: Callable[[str], Any] | None = None
+
+
+def _always(text: str, start: int = 0) -> bool:
+    return True
+
+
+NEXT_DELTA = NeedData(_always)
