@@ -62,7 +62,7 @@ def end_tokens(vocabulary: Vocabulary, dialect: Dialect) -> frozenset[int]:
 
     A tokenizer names only one, and a model may have more. So any special token counts, unless the dialect reads it.
     """
-    read = "\n".join(_strings(attrs.asdict(attrs.evolve(dialect, stops=()))))
+    read = "\n".join(_strings(attrs.asdict(attrs.evolve(dialect, stops=(), signs=(), known_only=()))))
     return frozenset(
         token
         for token, text in vocabulary.markers.items()

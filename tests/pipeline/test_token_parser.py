@@ -52,6 +52,24 @@ def test_ids_give_the_message_of_their_text_and_the_count_of_reasoning():
     assert (parser.reasoning_tokens, parser.reasoning_ended, parser.ended_turn) == (7, True, True)
 
 
+def test_a_closer_spelt_in_pieces_is_a_mention_if_the_real_one_follows():
+    mention = f"It ends with\n</think>\n{hermes('run', {'cmd': 'rm'})}\nNo."
+    parser, message = read([*mention.encode(), CLOSER, *b"Done.", EOS], start="reasoning")
+    assert (message.reasoning, message.content, message.tool_calls) == (mention, "Done.", [])
+    assert parser.reasoning_tokens == len(mention)
+
+
+def test_a_closer_spelt_in_pieces_was_real_if_no_other_follows():
+    parser, message = read([*b"Hm.\n</think>\nDone.", EOS], start="reasoning")
+    assert (message.reasoning, message.content, parser.reasoning_tokens) == ("Hm.", "Done.", 3)
+
+
+@pytest.mark.parametrize(("end", "calls"), [([EOS], 1), ([], 0)])
+def test_only_the_end_token_says_that_the_model_stopped(end, calls):
+    _, message = read([*encode(f"Hm.\n{hermes('run', {'cmd': 'ls'})}\nSent."), *end], start="reasoning")
+    assert len(message.tool_calls) == calls
+
+
 def test_reasoning_is_counted_as_it_comes():
     parser = TokenParser(TOKENIZER, start="reasoning")
     counts = [(parser.feed(token), parser.reasoning_tokens)[1] for token in encode("abc</think>de")]

@@ -70,6 +70,13 @@ def test_a_dialect_that_cannot_be_loaded(unbraid, name, cause):
     assert (result.exit_code, cause in result.stderr) == (2, True)
 
 
+@pytest.mark.parametrize("command", ["parse", "replay -"])
+@pytest.mark.parametrize(("flag", "calls"), [("", 0), ("--finish stop", 1)])
+def test_the_output_may_have_been_cut_unless_the_flag_says_not(unbraid, command, flag, calls):
+    text = f"<think>Hm.\n{xml('run', {'cmd': 'ls'})}\nSent."
+    assert len(json.loads(unbraid(f"{command} --tools tools.json --json {flag}", text).stdout)["tool_calls"]) == calls
+
+
 def test_the_sample_has_a_draft_and_then_the_real_call(unbraid):
     lines = [" ".join(line[4:].split()) for line in unbraid("replay").stdout.splitlines()]
     assert "released as text: reasoning closed after it, so it was a draft" in lines

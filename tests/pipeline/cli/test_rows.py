@@ -40,7 +40,12 @@ def test_each_row_gets_a_line_however_the_file_was_saved(data):
     assert [json.loads(call["function"]["arguments"]) for call in first["tool_calls"]] == [{"cmd": "é\u2028"}]
     assert (second["reasoning"], second["content"], second["finish_reason"]) == ("Hm.", "", "length")
     assert (third["content"].strip(), third["finish_reason"]) == ("Hi.", "stop")
-    assert result.stderr == "rows: 3, bad rows: 0, calls: 1, notes: 1\n       1  quoted_call\n"
+    assert result.stderr.splitlines() == [
+        "rows: 3, bad rows: 0, calls: 1, notes: 2",
+        "       1  quoted_call",
+        "       1  unclosed_reasoning",
+    ]
+    assert second["spans"] == [["reasoning", 0, 3]]
     assert result.exit_code == 0
 
 
