@@ -1,6 +1,7 @@
 """One reply: the upstream is asked, again if a turn is lost, and its chunks are written in the client's protocol."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
@@ -102,7 +103,8 @@ class Relay:
     def _maker(self, request: Request, asked: Asked) -> Callable[[int], Splitter]:
         options: Json = self._options | {"tools": list(request.functions.values()), "prompt": asked.prompt}
         options["quotable"] = [text_of(each) for each in request.messages if each["role"] in ("user", "tool")]
-        if request.forced or not request.streamed:
+        is_live = options["arguments"] == "live" and request.streamed and not request.forced
+        if not is_live or _may_hold_a_call(options["quotable"], request):
             options["arguments"] = "whole"
         return lambda index: Splitter(index, start=asked.start, bound=asked.bound, **options)
 
@@ -210,3 +212,9 @@ class Relay:
         wanted = f"a call to {request.named}" if request.named else "a tool call"
         problem = f"tool_choice asked for {wanted}, and the model made no valid one"
         return upstream_fault("tool_choice_ignored", f"{problem}: `unbraid doctor` shows if this server can force it")
+
+
+def _may_hold_a_call(texts: list[str], request: Request) -> bool:
+    """A live call that proves to be a quotation is left open, and some clients would run what they have."""
+    names = "|".join(map(re.escape, request.functions))
+    return any(map(re.compile(rf"""["'=>:.\][](?:{names})\b""").search, texts))

@@ -127,11 +127,12 @@ class Terms:
 
     def _without_reasoning(self, update: Update) -> Extra | None:
         """An update's further fields, less those that would give the reasoning away."""
-        events, extra = update.step.events, update.extra
-        # The server's own parser has dropped the closer, or there was no reasoning, if the answer comes with its end.
-        in_answer = self._reasoning_ended or (ReasoningEnded() in events and bool(update.step.content))
-        self._reasoning_ended |= ReasoningEnded() in events
-        if extra is None or (in_answer and not update.step.reasoning):
+        step = update.step
+        in_answer = not step.reasoning and (self._reasoning_ended or bool(step.content))
+        if step.reasoning:  # a second think block may follow the first
+            self._reasoning_ended = False
+        self._reasoning_ended |= bool(step.content) or ReasoningEnded() in step.events
+        if (extra := update.extra) is None or in_answer:
             return extra
         choice = {name: value for name, value in extra.choice.items() if name not in _TOKEN_FIELDS}
         return Extra(choice, {}, extra.calls) if choice or extra.calls else None

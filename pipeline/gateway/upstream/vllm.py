@@ -14,7 +14,7 @@ from pipeline.gateway.upstream.generic import (
 )
 from pipeline.serving.history import has_media
 from pipeline.serving.request import Request
-from pipeline.serving.serial import Json
+from pipeline.serving.serial import Json, dumps
 from pipeline.serving.starts import prefills_answer
 
 _RENDERED = ("model", "messages", "tools", "chat_template", "add_generation_prompt", "continue_final_message")
@@ -53,15 +53,13 @@ class Vllm(Server):
 
     def attempts(self, request: Request, known: Groundwork) -> list[Attempt]:
         body = known.body | {"tool_choice": "auto"} if request.offered else known.body
-        attempts = forced_by_server(request, body) if request.forced else [Attempt(body)]
-        grammar = {"structured_outputs": {"grammar": known.grammar}} if known.grammar else {}
-        if grammar:
-            attempts.insert(0, Attempt(without(body, "parallel_tool_calls") | grammar))
+        bound = [without(body, "parallel_tool_calls") | {"structured_outputs": each} for each in _forms(known.grammar)]
+        attempts = [*map(Attempt, bound), *(forced_by_server(request, body) if request.forced else [Attempt(body)])]
         is_plain = not (has_media(request.messages) or request.constrained or any(map(body.get, _CHAT_ONLY)))
         # vLLM writes the prompt of a family with headers, such as gpt-oss, without the template that /tokenize uses.
-        is_known = known.family and not known.family.headers and (grammar or not request.forced)
-        if known.prompt and known.prompt.tokens and known.prompt.room > 0 and is_plain and is_known:
-            attempts.insert(0, as_completion(body | grammar, known.prompt.tokens, known.prompt.room))
+        is_known = known.family and not known.family.headers and (bound or not request.forced)
+        if (prompt := known.prompt) and prompt.tokens and prompt.room > 0 and is_plain and is_known:
+            return [as_completion(each, prompt.tokens, prompt.room) for each in bound or [body]] + attempts
         return attempts
 
     def amended(self, body: Json, refusal: str) -> Json | None:
@@ -69,6 +67,14 @@ class Vllm(Server):
         if body.get("tool_choice") == "auto" and "--tool-call-parser" in refusal:
             return body | {"tool_choice": None}
         return None
+
+
+def _forms(grammar: str | None) -> list[Json]:
+    """Only inside a structural tag may a grammar use special tokens, but not every backend takes such a tag."""
+    if grammar is None:
+        return []
+    tag = {"type": "structural_tag", "format": {"type": "grammar", "grammar": grammar}}
+    return [{"structural_tag": dumps(tag).decode()}, {"grammar": grammar}]
 
 
 SERVER = Vllm()

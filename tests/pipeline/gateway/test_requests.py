@@ -248,7 +248,7 @@ async def test_a_grammar_refused_in_the_stream_never_costs_a_parsed_call(autojum
     server = Server("vllm", script, thinks=False, parses_calls=True)
     async with gateway_to(server) as client:
         assert (await client.chat(tool_choice=NAMED, stream=True)).summary()[2] == [("get_weather", {"city": "Paris"})]
-    assert [body["tool_choice"] for body in server.chats] == ["auto", "required"]
+    assert [body["tool_choice"] for body in server.chats] == ["auto", "auto", "required"]
 
 
 async def test_ollama_is_forced_by_a_json_schema(autojump_clock):
