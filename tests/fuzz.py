@@ -21,7 +21,7 @@ def one_input(data):
         "stranded": pick(["keep", "run"]),
         "tools": pick([TOOLS, TOOLS, TOOLS, None]),
     }
-    finish, text, chunk = pick(["stop", "length"]), pick(["", *TURNS]), source.ConsumeIntInRange(2, 40)
+    finish, text, chunk = pick(["stop", "length", None]), pick(["", *TURNS]), source.ConsumeIntInRange(2, 40)
     while source.remaining_bytes() and len(text) < 1500:
         start = source.ConsumeIntInRange(0, len(text))
         end = start + pick([0, 0, 0, 1, 2, 5, 12, 40, 2000])

@@ -58,7 +58,7 @@ async def test_a_failure_is_the_result_of_its_own_key_until_that_is_dropped(auto
     batch.add("bad", **TIGHT)
     batch.add("good", start="content")
     for _ in range(2):
-        results = await step(batch, {"bad": "too long", "good": "x"})
+        results = await step(batch, {"bad": "too long" * 999, "good": "x"})
         assert (type(results["bad"]), results["good"].content) == (LimitError, "x")
     assert pipe.statistics().open_streams == 1
     batch.drop("bad")

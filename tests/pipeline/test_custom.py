@@ -298,13 +298,14 @@ async def test_stages_get_tokens_settings_and_whether_the_finish_was_stated(reco
         assert seen == [{"a": 1}, (stages.Token, None), (str, None), (Finish, stated)]
 
 
-@pytest.mark.parametrize(("finish", "stated"), [({}, False), ({"finish": "stop"}, True)])
+@pytest.mark.parametrize(("finish", "stated"), [(None, False), ("stop", True)])
 def test_no_reason_is_an_unstated_finish(run, finish, stated):
     seen = []
     graph = placed("before", stages.Scanner, lambda item: seen.append(item) or [item])
-    run(["a"], graph=graph, start="content", **finish)
-    pipeline.parse("a", graph=graph, **finish)
-    assert seen == ["a", Finish(stated=stated)] * 2
+    run(["a"], graph=graph, start="content", finish=finish)
+    pipeline.parse("a", graph=graph, finish=finish)
+    pipeline.parse("a", graph=graph)
+    assert seen == [*["a", Finish(stated=stated)] * 2, "a", Finish(stated=False)]
 
 
 def test_the_finish_brings_its_spans_to_the_reader(run):

@@ -84,7 +84,7 @@ def test_a_lane_of_your_own_is_joined_in_source_order(run):
 
 def test_held_text_is_flushed_before_the_call_that_follows_it(run):
     steps = run(["Use sk-1234", "5678", CALL], graph=redactor.GRAPH, tools=TOOLS, start="content")
-    assert [getattr(event, "name", event) for event in steps[2].events] == [ContentDelta("[hidden]"), "run"]
+    assert [getattr(event, "name", event) for event in events(steps)[-3:-1]] == [ContentDelta("[hidden]"), "run"]
 
 
 def test_a_printed_graph_shows_its_shape():

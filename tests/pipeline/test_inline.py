@@ -83,7 +83,7 @@ def test_feeding_after_the_finish_or_a_failure():
     finished, failed = (pipeline.Parser(start="unknown", limits=pipeline.Limits(held=3)) for _ in range(2))
     finished.finish()
     with pytest.raises(pipeline.LimitError):
-        failed.feed("too long")
+        failed.feed("too long" * 999)
     for parser in (finished, failed):
         for misuse in (parser.finish, lambda parser=parser: parser.feed("a")):
             with pytest.raises(RuntimeError, match="make a new Parser"):

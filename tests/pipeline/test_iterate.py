@@ -140,8 +140,8 @@ def test_heartbeats_flow_while_a_guard_waits_and_the_guard_has_the_context(loop)
 
     user = contextvars.ContextVar("user")
     user.set("me")
-    events, _ = read(loop, Source(loop, "<think></think>", "a"), heartbeat=10, then=[guard])
-    assert events[:2] == [(10, Heartbeat()), (15, "me")]
+    events, _ = read(loop, Source(loop, "<think>Hm.</think>\n", "a"), heartbeat=10, then=[guard])
+    assert events[1:3] == [(10, Heartbeat()), (15, "me")]
 
 
 def test_a_stage_is_woken(loop):

@@ -82,7 +82,9 @@ def test_rendered_calls_come_back_equal_under_any_cut(name):
         message = pipeline.collect(run_inline(deltas, tools=tools, start="content", finish="stop", **options))
         case = "".join(deltas), options
         assert (message.reasoning, message.content) == ("Plan.", ""), case
-        assert {note.kind for note in message.notes} <= {"missing_opener" if name == "invoke-bare" else "bare_call"}, case
+        assert {note.kind for note in message.notes} <= {"missing_opener" if name == "invoke-bare" else "bare_call"}, (
+            case
+        )
         assert json.dumps(calls_of(message)) == json.dumps(calls), case
 
 

@@ -12,17 +12,8 @@ X = xml("run", {"cmd": "ls"})
 TOKEN = re.compile(r"</?[^<>\s]*>|\[[A-Z_/]+\]| ?\w+|\s+|.", re.DOTALL)  # much as a tokenizer would cut
 CUTS = pytest.mark.parametrize("cut", [list, TOKEN.findall], ids=["character", "token"])
 # One style for each kind of body and of think marker.
-KINDS = [
-    "qwen3-xml",
-    "hermes",
-    "mistral-v13",
-    "llama-python",
-    "bare-json",
-    "deepseek-v4",
-    "glm-4.7",
-    "gemma4",
-    "harmony",
-]
+BARE = ["llama-python", "bare-json"]
+KINDS = ["qwen3-xml", "hermes", "mistral-v13", "deepseek-v4", "glm-4.7", "gemma4", "harmony", *BARE]
 
 
 def so_far(text, start="content", **options):
@@ -94,8 +85,8 @@ def test_each_word_of_prose_comes_in_its_own_step(name, cut):
 @pytest.mark.parametrize(
     "text",
     [
-        "a <b", "a `", "```py", '{"c', '{"name": "rx', '{"name": "run", "age":', "[x", "[ru]", "[run(1",
-        "<tool_call>, a", "<function=x", f"```\n{X}\n```\nb", "`<tool_call>`", "cat", '{"type": "o',
+        "a <b", "a `", "```py\na", '{"c', '{"name": "rx', '{"name": "run", "age":', "[x", "[ru] a", "[run(1",
+        "<tool_call>, a", "<function=x", f"```\n{X}\n```\nb", "`<tool_call>` a", "cat", '{"type": "o',
     ],
 )  # fmt: skip
 def test_the_answer_is_released_as_soon_as_it_can_be_nothing_else(text):
@@ -121,24 +112,50 @@ def test_a_draft_is_released_when_another_call_opens():
     assert pipeline.collect(steps).reasoning == f"{X}\nNo."
 
 
-@pytest.mark.parametrize("name", KINDS)
-def test_a_call_is_delivered_by_its_last_marker(name):
-    _, steps = so_far(STYLES[name].turn("Hm.", [("run", {"cmd": "ls"})]))
-    assert fragments(steps) == '{"cmd": "ls"}'
+@CUTS
+@pytest.mark.parametrize("name", [name for name in KINDS if name not in BARE])
+def test_a_whole_call_comes_when_the_next_has_opened_and_the_last_with_the_finish(name, cut):
+    text = STYLES[name].turn("Hm.", [("run", {"cmd": "first"}), ("run", {"cmd": "second"})])
+    closed, opened = text.index("first") + len("first") + 2, text.index("second")
+    parser = pipeline.Parser(tools=TOOLS, start="content")
+    parts = [text[:closed], text[closed:opened], text[opened:]]
+    assert [fragments(map(parser.feed, cut(part))) for part in parts] == ["", '{"cmd": "first"}', ""]
+    assert fragments([parser.finish()]) == '{"cmd": "second"}'
 
 
-@pytest.mark.parametrize("before", ["a", X, X[:50], hermes("run", {"cmd": "ls"})[:45]])
-def test_reasoning_ends_with_the_last_character_of_its_closer(before):
-    parser, _ = so_far(before + "</think", "reasoning")
+@pytest.mark.parametrize("name", BARE)
+def test_a_bare_call_waits_for_the_finish(name):
+    parser, steps = so_far(STYLES[name].turn("Hm.", [("run", {"cmd": "ls"})]))
+    assert (fragments(steps), fragments([parser.finish()])) == ("", '{"cmd": "ls"}')
+
+
+def test_a_call_that_prose_follows_is_held_with_it_to_the_finish():
+    parser, steps = so_far(X + "\nDone.")
+    assert released(steps)[1:3] == ("", "")
+    assert released([parser.finish("length")])[1:3] == ("Done.", '{"cmd": "ls"}')
+
+
+@pytest.mark.parametrize("after", ["\n", "Y"])
+@pytest.mark.parametrize("before", ["a", "a.\n", X])
+def test_reasoning_ends_with_the_character_after_its_closer(before, after):
+    parser, _ = so_far(before + "</think>", "reasoning")
     assert not parser.reasoning_ended
-    assert parser.feed(">").events.count(pipeline.ReasoningEnded()) == 1
+    assert parser.feed(after).events.count(pipeline.ReasoningEnded()) == 1
     assert parser.reasoning_ended
+
+
+@pytest.mark.parametrize("before", [X[:50], hermes("run", {"cmd": "ls"})[:50], "```\n"])
+def test_a_closer_in_doubt_holds_all_that_follows_it_to_the_finish(before):
+    parser, steps = so_far(before + "</think>\nYes.", "reasoning")
+    assert not parser.reasoning_ended
+    assert "Yes" not in pipeline.collect(steps).reasoning
+    assert parser.finish("stop").content == "Yes."
 
 
 def test_reasoning_ends_when_a_held_call_turns_out_real():
     parser, _ = so_far(X, "reasoning", arguments="live")
     assert not parser.reasoning_ended
-    assert [type(event) for event in parser.finish().events] == [
+    assert [type(event) for event in parser.finish().events if type(event) is not pipeline.Note] == [
         pipeline.ReasoningEnded,
         pipeline.ToolCall,
         pipeline.Finished,
@@ -153,7 +170,7 @@ def test_an_output_that_starts_in_content_has_no_reasoning_from_its_first_word()
 
 def test_an_unknown_start_holds_text_until_a_marker_shows_it():
     assert pipeline.collect(so_far("abc", "unknown")[1]).reasoning == ""
-    assert pipeline.collect(so_far("abc</think>", "unknown")[1]).reasoning == "abc"
+    assert pipeline.collect(so_far("abc</think>\n", "unknown")[1]).reasoning == "abc"
     assert pipeline.collect(so_far("<think>abc", "unknown")[1]).reasoning == "abc"
 
 
