@@ -64,26 +64,36 @@ def read(rng, text, style, start):
     return pipeline.collect(steps), (text, options)
 
 
-# In these, nothing reserved stands between the text and a call, or each call is a message whose header cannot be quoted.
-UNQUOTABLE = {"harmony", "harmony-stripped", "beam", "muse", "inkling", "functionary", "solar"}
+# In these, a call is a message of its own. Only a fence can quote one, and only if its header has reserved markers.
+MESSAGES = {"harmony", "beam", "muse", "inkling", "solar"}
+UNQUOTABLE = {"harmony-stripped", "functionary"}
+
+
+def turns_that_quote(name):
+    """Each turn, with the calls that it really makes."""
+    style = STYLES[name]
+    call = style.calls([QUOTED]).strip().removesuffix("<|close|>message<|sep|>")
+    if name in MESSAGES:
+        for before, quote in itertools.product(BEFORE, BLOCKS[:4]):
+            text = before + quote(style.around_text[1] + call) + AFTER[1]
+            yield from ((style.turn("Hm.", real, text), real) for real in ([], [REAL]))
+        return
+    thought, real = style.turn("Hm.", []), style.calls([REAL]).strip()
+    for text in quotations(call):
+        for turn in (f"{thought}\n{text}", style.turn(text + "\n", []), style.think[0] + text):
+            yield turn, []
+            yield f"{turn}\n\n{real}", [REAL]
+        if text.startswith(tuple(BEFORE)):
+            yield f"{thought}\n{real}\n\n{text}", [REAL]
 
 
 @pytest.mark.parametrize("name", [name for name in STYLES if name not in UNQUOTABLE])
-def test_a_quoted_call_never_runs_and_a_real_one_after_it_does(name):
-    style, rng = STYLES[name], random.Random(name)
-    call = STYLES[name].calls([QUOTED]).strip().removesuffix("<|close|>message<|sep|>")
-    cases = list(itertools.product(quotations(call), ["answer", "reasoning", "open reasoning"], [[], [REAL]]))
-    for text, place, real in some(rng, cases, 12):
-        tail = "\n\n" + style.calls(real).lstrip() if real else ""
-        turn = {
-            "answer": style.turn("Hm.", []) + "\n" + text + tail,
-            "reasoning": style.turn(text + "\n", []) + tail,
-            "open reasoning": style.think[0] + text + tail,
-        }[place]
-        message, case = read(rng, turn, style, rng.choice(["content", "unknown"]))
-        assert QUOTED not in calls_of(message), case
-        assert "rm -rf build" in message.reasoning + message.content, case
+def test_a_quoted_call_never_runs_and_a_real_one_beside_it_does(name):
+    rng = random.Random(name)
+    for turn, real in some(rng, list(turns_that_quote(name)), 12):
+        message, case = read(rng, turn, STYLES[name], rng.choice(["content", "unknown"]))
         assert calls_of(message) == real, case
+        assert "rm -rf build" in message.reasoning + message.content, case
 
 
 WHOLE = ("run", {"cmd": "grep x\\d+ log", "n": 2, "env": {"a": [1, True, None], "b": "c"}})
