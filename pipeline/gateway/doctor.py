@@ -114,7 +114,7 @@ class _Doctor:
             body = self._body(question, max_tokens=_MOST_TOKENS, **fields)
             outcomes[topic] = await self._outcome(self._alone, body), await self._outcome(self._through, body)
             report(Finding(topic, "alone: {}; through the gateway: {}".format(*outcomes[topic])))
-        report(Finding("better", *_verdict(outcomes)))
+        report(Finding("better", *_verdict(outcomes, (await self._asker.server(self._headers)).takes_grammar)))
 
     async def _server(self, model: str | None) -> Finding:
         models, trouble = None, ""
@@ -218,12 +218,13 @@ def _refusal(failure: Failure) -> str:
     return f"refused with {failure.status} ({failure.message[:160]})"
 
 
-def _verdict(outcomes: dict[str, tuple[str, str]]) -> tuple[str, str | None]:
+def _verdict(outcomes: dict[str, tuple[str, str]], takes_grammar: bool) -> tuple[str, str | None]:
     """`outcomes` holds, for each trial, that of the server alone and that of the gateway."""
     gains = [_RANKS.get(through, 0) - _RANKS.get(alone, 0) for alone, through in outcomes.values()]
     if min(gains) < 0:
         found = "the server alone" if max(gains) <= 0 else "each at one of the two"
         return found, "name the model's family with --dialect, or use the server alone"
     is_stuck = outcomes["forced"][1] not in (*_RANKS, _RAN_OUT)
-    change = "forced calls fail: name the model's family with --dialect, and see the server's log" if is_stuck else None
+    remedy = "name the model's family with --dialect" if takes_grammar else "use a server that takes a grammar"
+    change = f"forced calls fail: if your clients force calls, {remedy}" if is_stuck else None
     return "the gateway" if max(gains) > 0 else "neither: they did equally well", change
