@@ -16,19 +16,22 @@ from pipeline.serving.vocabulary import Decoder
 from pipeline.vllm.prompt import Prompt
 from stages.prompts import ending
 
+TOOL_NAMES = "unbraid_tool_names"  # the template setting in which they reach the engine
+
 _RECENT = 128  # characters: enough for any closer and what stands next to it
 _MENTIONING = tuple(" `'\"“‘")  # after one of these, only what follows can show what a closer is
 _NEW_SENTENCE = "A"
-_ANY_TOOL = [{"type": "function", "function": {"name": "any"}}]  # so that a closer in a call's value is seen to be one
 
 
 class Gate:
-    def __init__(self, prompt: Prompt) -> None:
+    def __init__(self, prompt: Prompt, tool_names: Sequence[str]) -> None:
+        """Without the names, a closer in the value of a drafted call would not be in doubt."""
+        self._tools = [{"type": "function", "function": {"name": name}} for name in tool_names]
         self._prompt, self._origin = prompt, len(prompt.ids)
         self._restart()
 
     def _restart(self) -> None:
-        self._parser = Parser(**self._prompt.options | {"tools": _ANY_TOOL})
+        self._parser = Parser(**self._prompt.options | {"tools": self._tools})
         self._decoder = Decoder(self._prompt.vocabulary)
         self._recent = "\n"
         self._read = self._origin  # how many tokens the parser is past

@@ -1,6 +1,7 @@
 """vLLM's `Parser`. The server makes one to adjust each request, and one for each choice of its reply."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from vllm.entrypoints.generate.base.protocol import DeltaFunctionCall, DeltaMessage, DeltaToolCall, FunctionCall
@@ -8,9 +9,11 @@ from vllm.exceptions import GenerationError, VLLMValidationError
 from vllm.parser.abstract_parser import Parser
 
 from pipeline.serving.chunks import marked_only
+from pipeline.serving.history import text_of
 from pipeline.serving.request import Request
 from pipeline.serving.vocabulary import end_tokens, vocabulary_of
 from pipeline.vllm.constraints import constrains_calls, constraint, has_grammar, is_grammar
+from pipeline.vllm.gate import TOOL_NAMES
 from pipeline.vllm.output import Ending, MissingCall, Output
 from pipeline.vllm.prompt import Prompt
 from stages.events import Step, ToolCall
@@ -28,7 +31,12 @@ class UnbraidParser(Parser):  # type: ignore[misc]
         # A template with this switch closes the think block itself when the switch is off.
         template = str(getattr(tokenizer, "chat_template", ""))
         thinks_unless_told = "enable_thinking" in template and "</think>" in template
-        self._will_think = (kwargs.get("chat_template_kwargs") or {}).get("enable_thinking", thinks_unless_told) is True
+        settings = kwargs.get("chat_template_kwargs", {})
+        settings = {} if settings is None else settings
+        self._will_think = settings.get("enable_thinking", thinks_unless_told) is True
+        with suppress(ValueError):  # which `adjust_request` reports
+            # These settings are all that vLLM sends on to the gate, and the prompt is rendered from another copy.
+            settings[TOOL_NAMES] = [tool.name for tool in Tools(tools).offered()]
         self._output: Output | None = None
         self._is_streaming = False
         self._ids: list[int] = []  # of that output
@@ -131,6 +139,7 @@ class UnbraidParser(Parser):  # type: ignore[misc]
     def _options(self, asked: Request, request: Any) -> OptionArguments:
         prompt = self._prompt
         options: OptionArguments = {**prompt.options, "tools": asked.tools, "tool_choice": asked.tool_choice}
+        options["quotable"] = _quotable(request)
         is_json_call = asked.forced and not has_grammar(prompt.dialect, "required")
         if not (is_json_call or self._has_format(asked, request)):
             return options
@@ -158,6 +167,16 @@ class UnbraidParser(Parser):  # type: ignore[misc]
             return "stopped"
         is_stop_token = ids[-1] in (getattr(request, "stop_token_ids", None) or ())
         return "ended" if has_ended else "stopped" if is_stop_token else "ran out"
+
+
+def _quotable(request: Any) -> list[str]:
+    """What the user and the tools have said, in a request of either API."""
+    said = getattr(request, "messages", None) or getattr(request, "input", "")
+    if isinstance(said, str):
+        return [said]
+    items = [each if isinstance(each, dict) else each.model_dump() for each in said]
+    bodies = [each.get("content") if each.get("role") in ("user", "tool") else each.get("output") for each in items]
+    return [text_of({"content": body}) for body in bodies if isinstance(body, (str, list))]
 
 
 def _calls(step: Step) -> list[ToolCall]:

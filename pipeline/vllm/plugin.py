@@ -15,7 +15,7 @@ from vllm.reasoning import ReasoningParser
 from vllm.tool_parsers import ToolParser
 
 from pipeline.serving.vocabulary import vocabulary_of
-from pipeline.vllm.gate import Gate
+from pipeline.vllm.gate import TOOL_NAMES, Gate
 from pipeline.vllm.parser import UnbraidParser
 from pipeline.vllm.prompt import Prompt, served_dialect
 from stages.dialects import Think
@@ -46,16 +46,17 @@ class ReasoningHalf(_Half, ReasoningParser):  # type: ignore[misc]
     def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, *args, **kwargs)
         self._vocabulary = vocabulary_of(tokenizer)
+        self._tool_names = (kwargs.get("chat_template_kwargs") or {}).get(TOOL_NAMES, ())
         self._gate: Gate | None = None
 
     @property
     def reasoning_start_str(self) -> str | None:
         """This and the next are what vLLM's thinking budget looks for and writes."""
-        return next((think.opener for think in self._thinks()), None)
+        return next((think.opener.replace("{suffix}", "") for think in self._thinks()), None)
 
     @property
     def reasoning_end_str(self) -> str | None:
-        return next((think.closer[0] for think in self._thinks()), None)
+        return next((think.closer[0].replace("{suffix}", "") for think in self._thinks()), None)
 
     def _thinks(self) -> list[Think]:
         """Those whose closer is a token of this model come first."""
@@ -67,7 +68,7 @@ class ReasoningHalf(_Half, ReasoningParser):  # type: ignore[misc]
     def is_reasoning_end_streaming(self, input_ids: Sequence[int], delta_ids: Iterable[int]) -> bool:
         settled = len(input_ids) - len(list(delta_ids))
         if self._gate is None:
-            self._gate = Gate(Prompt(self._vocabulary, input_ids[:settled]))
+            self._gate = Gate(Prompt(self._vocabulary, input_ids[:settled]), self._tool_names)
         return self._gate.is_open(input_ids, settled)
 
 

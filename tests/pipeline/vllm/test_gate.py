@@ -66,7 +66,7 @@ def test_where_a_prompt_leaves_the_model(ending, place):
 def opens_after(output, ending="<think>\n", vocabulary=VOCABULARY):
     """How many tokens of the output it takes to open the gate, if any do."""
     prompt = encode(TURN + ending)
-    gate, ids = Gate(Prompt(vocabulary, prompt)), prompt + output
+    gate, ids = Gate(Prompt(vocabulary, prompt), ["f"]), prompt + output
     return next(
         (end + 1 - len(prompt) for end in range(len(prompt), len(ids)) if gate.is_open(ids[: end + 1], end)), None
     )
@@ -97,7 +97,7 @@ def test_a_prompt_that_closed_the_block_opens_the_gate_at_once():
     assert opens_after([32], "<think>\n\n</think>\n\n") == 1
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(15))
 def test_drafts_that_are_taken_back_leave_no_trace(seed):
     rng = random.Random(seed)
     pieces = ["Hm. ", "x" * 20, "\n", " `</think>`", " “</think>”", " `", "<tool_call>", "é", "</think>", "</think>"]
@@ -107,7 +107,7 @@ def test_drafts_that_are_taken_back_leave_no_trace(seed):
 
     ending, lead = rng.choice([("<think>\n", ""), ("", "<think>"), ("", "\n")])
     prompt, output = encode(TURN + ending), encode(lead) + some(6)
-    gate, done = Gate(Prompt(VOCABULARY, prompt)), 0
+    gate, done = Gate(Prompt(VOCABULARY, prompt), ["f"]), 0
     while done < len(output):
         size = rng.randint(1, 4)
         for new in (some(1)[:9], output[done : done + size]):

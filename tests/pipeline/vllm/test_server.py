@@ -226,7 +226,7 @@ def test_a_closer_in_pieces_is_real_if_no_other_follows(server, size):
         "The </think> tag ends it.",
         "It is `a</think>b` here.",
         "So:\n```\n</think>\n```\nYes.",
-        xml("f", {"a": "</think>"}),
+        xml("tide", {"port": "</think>"}) + "\n",
     ],
     ids=["sentence", "code span", "fence", "value"],
 )
@@ -305,6 +305,18 @@ def test_a_response_format_that_binds_inside_the_think_block_is_the_answer(serve
 
 
 @every_delivery
+@pytest.mark.parametrize("said", [f"Explain:\n{CALL}", [{"type": "text", "text": CALL}]], ids=["text", "parts"])
+def test_a_call_that_the_user_wrote_and_prose_follows_is_a_quotation(server, said, size):
+    answer = f"{CALL}\nThis asks for the tides."
+    assert server.chat(answer, size, "content", tools=TOOLS).calls == MADE
+    reply = server.chat(answer, size, "content", tools=TOOLS, messages=[{"role": "user", "content": said}])
+    assert (reply.content, reply.calls) == (answer, [])
+    tools = [{"type": "function", **each["function"]} for each in TOOLS]
+    items = server.respond(answer, size, "content", tools=tools, input=[{"role": "user", "content": CALL}])
+    assert [item["type"] for item in items] == ["message"]
+
+
+@every_delivery
 def test_the_prompt_gives_the_family(server, size):
     mimo = "<tool_call><function=name><parameter=key>value</parameter></function></tool_call>"
     ports = [server.chat(CALL, size, "content", example, tools=TOOLS).calls[0] for example in (EXAMPLE, mimo)]
@@ -318,6 +330,9 @@ def test_a_constrained_call_may_be_written_in_special_tokens(tmp_path, choice):
     server = Server(tokenizer.save(tmp_path, TEMPLATE, special=tokenizer.MARKERS))
     reply = server.chat(f"<think>Hm.</think>{CALL}", 1, "fresh", EXAMPLE, tools=STRICT, tool_choice=choice)
     assert (reply.reasoning, reply.calls) == ("Hm.", MADE) and any(server.engine.masked)
+    tools = [{"type": "function", **each["function"]} for each in STRICT]
+    [call] = server.respond(CALL, 1, "fresh", EXAMPLE, tools=tools, tool_choice=choice)
+    assert call["name"] == "tide" and any(server.engine.masked)
 
 
 @pytest.mark.parametrize("name", families.FAMILIES)
