@@ -27,6 +27,7 @@ _TOKENS = re.compile(r"\s*(?:(?!system|user)\S)*", re.IGNORECASE)  # but not the
 _JINJA = re.compile(r"\{[%{#]")
 _JINJA_JOINT = re.compile(r"""["'] *(?:-?\}\}\s*\{\{-?|[+~]) *["']""")  # between two strings that are written as one
 _OPENS_TURN = re.compile(r"(?:>\w*|[]:：])\Z")  # how the generation prompt of an unknown family ends
+_FIELDS = {None: "", "suffix": r"(?::\w{1,32}|)"}
 _QUOTES = ("`", '"', "'")
 
 _SIGNS: dict[Turns, list[tuple[Dialect, Sign]]] = {}
@@ -74,7 +75,7 @@ def _lead(marker: str) -> str:
 @lru_cache(maxsize=1024)
 def _pattern(marker: str) -> re.Pattern[str]:
     parts = (
-        r"\s*+".join(map(re.escape, literal.split(" "))) + ("" if field is None else r"[^\n<>]{0,64}?")
+        r"\s*+".join(map(re.escape, literal.split(" "))) + _FIELDS.get(field, r"[^\n<>]{0,64}?")
         for literal, field, _, _ in string.Formatter().parse(marker)
     )
     return re.compile("".join(parts))
@@ -134,6 +135,7 @@ def _generation_prompts(tail: str) -> list[Turns]:
 def _open_think(text: str, begun: str, thinks: tuple[Think, ...]) -> bool:
     """Whether the prompt ends in a think block. `begun` is what it has written of the model's turn."""
     begun = begun.lstrip()
+    thinks = tuple(think for think in thinks if not think.paired)  # only the output itself can open one of those
     for think in thinks:
         if begun.startswith(_lead(think.opener)) and _pattern(think.opener).match(begun):
             return all(_is_quoted(closer) for closer in _all(think.closer, begun))

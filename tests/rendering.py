@@ -142,13 +142,15 @@ class Style:
         return self.before + self.between.join(self.call(*call) for call in calls) + self.after
 
     def turn(self, reasoning, calls, text=""):
-        answer = text and text.join(self.around_text)
-        return f"{self.think[0]}{reasoning}{self.think[1]}{answer}{self.calls(calls) if calls else ''}"
+        before, after = self.around_text if text else ("", "")
+        return f"{reasoning.join(self.think)}{before}{text}{after + self.calls(calls) if calls else ''}"
 
 
 _DS = ("<｜tool▁calls▁begin｜>", "", "<｜tool▁calls▁end｜>")
 _NEXT = "<|start|>assistant"
 _FINAL = ("<|channel|>final<|message|>", "<|end|>" + _NEXT)
+# In these a header begins each part of the turn. So a call is never a draft, and no template opens the reasoning.
+ROUTED = ("harmony", "harmony-stripped", "beam", "muse", "inkling", "solar", "functionary")
 STYLES = {
     "qwen3-xml": Style("qwen3-xml", xml, between="\n"),
     "hermes": Style("hermes", hermes, between="\n"),
@@ -326,10 +328,6 @@ STYLES = {
         "<|plamo:end_tool_requests:plamo|>",
         ("<|plamo:begin_think:plamo|>", "<|plamo:end_think:plamo|>"),
     ),
-}
-# The scanner cannot read these yet.
-UNREAD = {name: STYLES.pop(name) for name in ("cohere", "command-r", "olmo3")}
-UNREAD |= {
     "functiongemma-quoted": Style(
         "functiongemma", lambda n, a: STYLES["functiongemma"].call(n, {k: bare(v) for k, v in a.items()})
     ),
@@ -349,7 +347,7 @@ UNREAD |= {
         around_text=(" to=user<|message|>", "<|eom|>" + _NEXT),
     ),
     "beam": Style(
-        "beam", beam, between=_NEXT, think=("<|channel|>analysis<|message|>", "<|end|>" + _NEXT), around_text=_FINAL
+        "harmony", beam, between=_NEXT, think=("<|channel|>analysis<|message|>", "<|end|>" + _NEXT), around_text=_FINAL
     ),
     "inkling": Style(
         "inkling",
@@ -368,7 +366,7 @@ UNREAD |= {
         "</tool_calls:ab12>",
         ("<think:ab12>", "</think:ab12>"),
     ),
-    "minicpm5": Style("minicpm5", minicpm, between="\n"),
+    "minicpm5": Style("minicpm", minicpm, between="\n"),
     "apertus": Style(
         "apertus",
         lambda n, a: js({n: a}),

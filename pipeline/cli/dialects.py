@@ -1,47 +1,61 @@
 """`unbraid dialects`"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import click
 
-from stages.dialects import DIALECTS, Dialect, Form
+from stages.dialects import DIALECTS, Dialect, Form, Headers, Think
 
-_COLUMNS = ("Dialect", "Models", "Reasoning", "Call markers", "Special tokens to keep")
-
-
-def _starts(form: Form) -> Iterator[str]:
-    """A form's wrapper, in its two commonest spellings, and the head of its first kind of call."""
-    yield from form.opener[:2]
-    head = re.sub(r"\{(\w+)\}", lambda field: field[1].upper().replace("_", "N"), form.calls[0].head or '{"name":')
-    yield "[" * form.brackets + head
+_COLUMNS = ("Dialect", "Models", "Reasoning", "Calls", "Not in `auto`", "Special tokens to keep")
 
 
-def _markers(dialect: Dialect) -> list[list[str]]:
-    calls = [start for form in dialect.forms if form.where == "anywhere" for start in _starts(form)]
-    for headers in dialect.headers:
-        calls.append(f"{headers.recipient}{headers.namespace}NAME")
-    return [[think.opener for think in dialect.think], list(dict.fromkeys(calls)), list(dialect.special)]
+def _beginning(part: Think | Form | Headers | str) -> str:
+    """The marker that a part of a dialect begins with, or as much of a call as shows its form."""
+    if isinstance(part, Think):
+        return part.opener
+    if isinstance(part, Headers):
+        return f"{part.recipient}{part.namespace}{{name}}" if part.recipient else part.message[-1]
+    if isinstance(part, Form):
+        return part.opener[0] if part.opener else "[" * part.brackets + (part.calls[0].head or '{{"name":')
+    return part
+
+
+def _shown(parts: Iterable[Think | Form | Headers | str]) -> list[str]:
+    markers = (re.sub(r"\{(\w+)\}", lambda field: field[1].upper(), _beginning(part)) for part in parts)
+    return list(dict.fromkeys(marker.replace("{{", "{").strip() for marker in markers))
+
+
+def _cells(dialect: Dialect) -> Iterator[list[str]]:
+    yield _shown(dialect.think)
+    yield _shown([*dialect.forms, *dialect.headers])
+    yield _shown(dialect.known_only)
+    yield list(dialect.special)
+
+
+def _code(marker: str) -> str:
+    marker = marker.replace("|", "\\|")
+    return f"`` {marker} ``" if "`" in marker else f"`{marker}`"
 
 
 def markdown() -> str:
     """The manual's table."""
     rows = [list(_COLUMNS), ["---"] * len(_COLUMNS)]
-    for dialect in DIALECTS.values():
-        cells = [" ".join(f"`{marker.strip('`')}`" for marker in markers) for markers in _markers(dialect)]
-        rows.append([f"`{dialect.name}`", dialect.models, *(cell.replace("|", "\\|") for cell in cells)])
+    for name, dialect in sorted(DIALECTS.items()):
+        rows.append([f"`{name}`", dialect.models, *(" ".join(map(_code, markers)) for markers in _cells(dialect))])
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
 @click.command("dialects")
 @click.option("--markdown", "as_markdown", is_flag=True, help="Print a Markdown table.")
 def command(as_markdown: bool) -> None:
-    """List the model families that --dialect auto recognises."""
+    """List the model families that --dialect takes."""
     if as_markdown:
         click.echo(markdown(), nl=False)
         return
-    for dialect in DIALECTS.values():
-        click.echo(f"{click.style(dialect.name, bold=True)}: {dialect.models}")
-        for title, markers in zip(_COLUMNS[2:], _markers(dialect), strict=True):
+    for name, dialect in sorted(DIALECTS.items()):
+        click.echo(f"{click.style(name, bold=True)}: {dialect.models}")
+        for title, markers in zip(_COLUMNS[2:], _cells(dialect), strict=True):
+            label = title.lower().replace("`", "")
             for index, marker in enumerate(markers):
-                click.echo(f"  {'' if index else title.lower():<24}{marker}")
+                click.echo(f"  {'' if index else label:<24}{marker}")

@@ -4,7 +4,7 @@
 """
 
 from stages.dialects.bodies import JsonObject
-from stages.dialects.declaration import Call, Dialect, Form, Think
+from stages.dialects.declaration import Call, Dialect, Form, Sign, Think, Turns
 
 _CALL = Call(head='{{ "{name}" :', body=JsonObject(), end="}}")
 
@@ -15,4 +15,5 @@ APERTUS = Dialect(
     forms=[Form(opener="<|tools_prefix|>", calls=[_CALL], closer="<|tools_suffix|>", brackets=True)],
     stops="<|assistant_end|>",
     special=("<|inner_prefix|>", "<|inner_suffix|>", "<|tools_prefix|>", "<|tools_suffix|>"),
+    signs=[Sign(Turns(system="<|system_start|>", user="<|user_start|>", assistant="<|assistant_start|>"))],
 )

@@ -27,6 +27,7 @@ COHERE = Dialect(
     stops="<|END_OF_TURN_TOKEN|>",
     special=("<|START_THINKING|>", "<|END_THINKING|>", "<|START_ACTION|>", "<|END_ACTION|>", *_ANSWER),
     signs=[Sign(_TURNS), Sign(_TURNS, "# System Preamble")],
+    results="<|START_TOOL_RESULT|>",
 )
 COMMAND_R = Dialect(
     name="command-r",

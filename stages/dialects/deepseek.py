@@ -56,7 +56,6 @@ DEEPSEEK = Dialect(
     models="DeepSeek V3 to V4.1, R1",
     think=[THINK],
     forms=[_DSML, _V3, dsml("｜｜DSML｜｜ ", "calls", "tool_calls", "function_calls")],
-    results=("<｜tool▁outputs▁begin｜>", "<function_results>"),
     stops="<｜end▁of▁sentence｜>",
     signs=[
         Sign(_TURNS, form=_V3),
@@ -64,4 +63,5 @@ DEEPSEEK = Dialect(
         Sign(_TURNS, "<｜DSML｜ calls>"),
         *(Sign(_TURNS, f"<｜DSML｜{name}>", dsml("｜DSML｜", name)) for name in ("tool_calls", "function_calls")),
     ],
+    results=("<｜tool▁outputs▁begin｜>", "<｜tool▁output▁begin｜>", "<function_results>"),
 )

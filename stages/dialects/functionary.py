@@ -9,7 +9,8 @@ from attrs import evolve
 
 from stages.dialects.bodies import JsonObject
 from stages.dialects.common import THINK
-from stages.dialects.declaration import Call, Dialect, Form
+from stages.dialects.declaration import Call, Dialect, Form, Sign
+from stages.dialects.turns import LLAMA_HEADERS
 
 _LATER = Form(opener=">>>", calls=[Call(head="{name}", body=JsonObject())], plain=True)
 _FIRST = evolve(_LATER, opener=(), where="first")
@@ -23,4 +24,5 @@ FUNCTIONARY = Dialect(
     preface="all\n",
     stops=("<|eot_id|>", "<|eom_id|>"),
     known_only=[_LATER, _FIRST, ">>>all\n", "all\n"],
+    signs=[Sign(LLAMA_HEADERS, "You are capable of executing available function(s) if required.")],
 )

@@ -22,4 +22,5 @@ FUNCTIONGEMMA = Dialect(
     stops=("<start_function_response>", "<end_of_turn>"),
     special=(_START, _END, _QUOTE),
     signs=[Sign(_TURNS, ("<start_function_declaration>", "You are a model that can do function calling"))],
+    results="<start_function_response>",
 )

@@ -5,12 +5,13 @@
 
 from stages.dialects.bodies import BareObject, Keywords
 from stages.dialects.common import BARE_PYTHON
-from stages.dialects.declaration import Call, Dialect, Form, Think
+from stages.dialects.declaration import Call, Dialect, Form, Sign, Think, Turns
 
 _CALLS = [
     Call(head="call:{name}", body=BareObject(quote='<|"|>'), damaged=(":{name}", "{name}")),
     Call(head="call:{name}", body=Keywords()),
 ]
+_TURNS = Turns(system="<|turn>system", user="<|turn>user", assistant=("<|turn>model", "<tool_response|>"))
 
 GEMMA4 = Dialect(
     name="gemma4",
@@ -25,4 +26,5 @@ GEMMA4 = Dialect(
     results="<|tool_response>",
     stops=("<|tool_response>", "<turn|>", "<eos>"),
     special=("<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", '<|"|>'),
+    signs=[Sign(_TURNS)],
 )

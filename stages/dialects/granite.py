@@ -41,6 +41,7 @@ GRANITE_20B = Dialect(
     models="Granite 20B function calling",
     think=[THINK],
     forms=[Form(opener="<function_call>", calls=[ENVELOPE])],
+    discard=[f'<function_call> {{{{ "name" : "no_function" {rest} }}}}' for rest in (', "arguments" : {{ }}', "")],
     stops="<|endoftext|>",
     signs=[Sign(Turns(system="SYSTEM: ", user="USER: ", assistant="\nASSISTANT:"), "<|function_call_library|>")],
 )

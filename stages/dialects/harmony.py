@@ -5,7 +5,8 @@
 """
 
 from stages.dialects.bodies import JsonObject, Tagged
-from stages.dialects.declaration import Dialect, Headers, Think
+from stages.dialects.declaration import Dialect, Headers, Sign, Think
+from stages.dialects.turns import START_TOKENS
 
 # Beam has the same headers, and writes its arguments in these tags.
 _BEAM = Tagged(key='<rfl:parameter name="{key}">', closer="</rfl:parameter>", padded=True)
@@ -29,4 +30,5 @@ HARMONY = Dialect(
     ),
     stops=("<|call|>", "<|return|>"),
     special=("<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>"),
+    signs=[Sign(START_TOKENS, "# Valid channels:")],
 )

@@ -8,7 +8,7 @@
 """
 
 from stages.dialects.bodies import Tagged
-from stages.dialects.declaration import Call, Dialect, Form, Think
+from stages.dialects.declaration import Call, Dialect, Form, Sign, Think, Turns
 
 _PAIRS = Tagged(key="<arg_key{suffix}>{key}</arg_key{suffix}> <arg_value{suffix}>", closer="</arg_value{suffix}>")
 _HEADS = ("<tool_call{suffix}>{name}<tool_sep{suffix}>", "<tool_call{suffix}>{name}")
@@ -25,4 +25,7 @@ HUNYUAN = Dialect(
             section=True,
         )
     ],
+    results="<tool_responses{suffix}>",
+    stops=("<｜hy_eos｜>", "<｜hy_eos:opensource｜>"),
+    signs=[Sign(Turns(user="<｜hy_User{_}｜>", assistant="<｜hy_Assistant{_}｜>"))],
 )

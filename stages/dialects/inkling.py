@@ -5,7 +5,7 @@
 """
 
 from stages.dialects.bodies import Envelope
-from stages.dialects.declaration import Call, Dialect, Form, Headers, Think
+from stages.dialects.declaration import Call, Dialect, Form, Headers, Sign, Think, Turns
 
 _THINKING, _TEXT, _INVOKE = "<|content_thinking|>", "<|content_text|>", "<|content_invoke_tool_json|>"
 _END = ("<|end_message|>", "<|content_model_end_sampling|>")
@@ -27,4 +27,5 @@ INKLING = Dialect(
     ),
     stops=_END,
     special=("<|message_model|>", _THINKING, _TEXT, _INVOKE, *_END),
+    signs=[Sign(Turns(system="<|message_system|>", user="<|message_user|>", assistant="<|message_model|>"))],
 )

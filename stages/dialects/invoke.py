@@ -11,8 +11,8 @@ from attrs import evolve
 
 from stages.dialects.bodies import Nothing, Tagged
 from stages.dialects.common import ENVELOPE, THINK
-from stages.dialects.declaration import Call, Dialect, Form, Sign, Turns
-from stages.dialects.turns import CHATML
+from stages.dialects.declaration import Call, Dialect, Form, Sign
+from stages.dialects.turns import CHATML, MINIMAX_ROLES
 
 INVOKES = Form(
     opener=("<minimax:tool_call>", "<function_calls>"),
@@ -29,11 +29,15 @@ INVOKES = Form(
     optional=True,
 )
 
-MINIMAX_TURNS = Turns(system="]~b]system", user="]~b]user", assistant="]~b]ai")
-
 MINIMAX = Dialect(
-    name="minimax", models="MiniMax M2", think=[THINK], forms=[INVOKES], stops="[e~[", signs=[Sign(MINIMAX_TURNS)]
+    name="minimax",
+    models="MiniMax M2",
+    think=[THINK],
+    forms=[INVOKES],
+    stops="[e~[",
+    signs=[Sign(MINIMAX_ROLES), Sign(MINIMAX_ROLES, "<minimax:tool_call> <invoke")],
 )
+
 INVOKE = Dialect(
     name="invoke",
     models="any model prompted for Anthropic-style XML",

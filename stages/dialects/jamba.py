@@ -36,7 +36,7 @@ APRIEL = evolve(
     stops=("<|end|>", "</s>"),
     signs=[
         Sign(Turns(system="<|begin_system|>", user="<|begin_user|>", assistant="<|begin_assistant|>")),
-        Sign(ROLE_TOKENS, "[BEGIN FINAL RESPONSE]"),
+        Sign(ROLE_TOKENS, "systematic AI assistant built by ServiceNow"),
     ],
     known_only=[_STEPS, _FINAL],
 )

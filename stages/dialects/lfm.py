@@ -17,4 +17,5 @@ LFM2 = Dialect(
     stops="<|im_end|>",
     special=(_START, _END),
     signs=[Sign(CHATML, ("List of tools: [", "List of tools: <|tool_list_start|>"))],
+    results="<|tool_response_start|>",
 )

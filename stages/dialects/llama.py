@@ -8,7 +8,7 @@
 
 from attrs import evolve
 
-from stages.dialects.bodies import JsonObject, Keywords
+from stages.dialects.bodies import Envelope, JsonObject, Keywords
 from stages.dialects.common import BARE_JSON, BARE_PYTHON, ENVELOPE, PYTHON, THINK
 from stages.dialects.declaration import Call, Dialect, Form, Sign
 from stages.dialects.qwen import FUNCTION_JSON, QWEN3_XML
@@ -16,6 +16,7 @@ from stages.dialects.turns import LLAMA_HEADERS
 
 _JSON = Call(head="{name}(", body=JsonObject(), end=")")
 _LIST = Form(calls=[_JSON, PYTHON], brackets=True, plain=True, atomic=True)
+_BARE = evolve(BARE_JSON[0], calls=[Call(body=Envelope(arguments="parameters"))])
 _FUNCTION = Form(calls=[FUNCTION_JSON], closer="</tool_call>")
 
 LLAMA = Dialect(
@@ -40,8 +41,8 @@ LLAMA = Dialect(
     results="<|start_header_id|>ipython",
     stops=("<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|eom|>", "<|end_of_text|>"),
     signs=[
-        Sign(LLAMA_HEADERS),
-        Sign(LLAMA_HEADERS, "Cutting Knowledge Date: {_} Today Date:"),
+        Sign(LLAMA_HEADERS, form=_BARE),
+        Sign(LLAMA_HEADERS, "Cutting Knowledge Date: {_} Today Date:", _BARE),
         Sign(LLAMA_HEADERS, "<function=example_function_name>{{", _FUNCTION),
         Sign(LLAMA_HEADERS, "[func_name1(", evolve(_LIST, calls=[PYTHON])),
     ],

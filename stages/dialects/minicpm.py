@@ -5,7 +5,8 @@
 
 from stages.dialects.bodies import Tagged
 from stages.dialects.common import THINK
-from stages.dialects.declaration import Call, Dialect, Form
+from stages.dialects.declaration import Call, Dialect, Form, Sign
+from stages.dialects.turns import CHATML
 
 _CALL = Call(
     head="<function name={name}>",
@@ -20,4 +21,6 @@ MINICPM = Dialect(
     forms=[Form(calls=[_CALL])],
     stops="<|im_end|>",
     special=("<function", "</function>", "<param", "</param>"),
+    results="<tool_response>",
+    signs=[Sign(CHATML, '<function name="{_}"> <param name=')],
 )

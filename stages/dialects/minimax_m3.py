@@ -6,7 +6,8 @@
 """
 
 from stages.dialects.bodies import Elements
-from stages.dialects.declaration import Call, Dialect, Form, Think
+from stages.dialects.declaration import Call, Dialect, Form, Sign, Think
+from stages.dialects.turns import MINIMAX_ROLES
 
 _PREFIX = "]<]minimax[>["
 _CALL = Call(head=_PREFIX + '<invoke name="{name}">', body=Elements(prefix=_PREFIX), end=_PREFIX + "</invoke>")
@@ -22,4 +23,5 @@ MINIMAX_M3 = Dialect(
     ],
     stops="[e~[",
     special=(_PREFIX, "<mm:think>", "</mm:think>"),
+    signs=[Sign(MINIMAX_ROLES, ("</thinking_instructions>", "<thinking_instructions>"))],
 )

@@ -8,7 +8,8 @@
 """
 
 from stages.dialects.bodies import Tagged
-from stages.dialects.declaration import Call, Dialect, Form, Headers, Think
+from stages.dialects.declaration import Call, Dialect, Form, Headers, Sign, Think
+from stages.dialects.turns import START_TOKENS
 
 _CALL = Call(
     head='<atem:invoke name="{name}">',
@@ -36,4 +37,5 @@ MUSE = Dialect(
     ),
     stops=("<|eot|>", "<|eom|>"),
     special=("<|start|>", "<|message|>", "<|eom|>"),
+    signs=[Sign(START_TOKENS, "# Valid recipients:")],
 )

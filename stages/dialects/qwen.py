@@ -59,6 +59,7 @@ NEMOTRON = evolve(
     name="nemotron",
     models="Nemotron Nano v2 and 3, Step 3.5 and later",
     forms=[*QWEN3_XML.forms, _NANO],
+    results=("<tool_response>", "<TOOL_RESPONSE>"),
     stops=("<|im_end|>", "</s>", "<SPECIAL_12>"),
     signs=[Sign(_NANO_TURNS, form=_NANO)],
 )

@@ -41,3 +41,19 @@ ROLE_TOKENS = Turns(
     end="<|end|> <|user|>",
     headings=("In addition to plain text responses", "You are a thoughtful and systematic", "<|tool|>"),
 )
+
+START_TOKENS = Turns(
+    system=("<|start|>system<|message|>", "<|start|>developer<|message|>"),
+    user="<|start|>user<|message|>",
+    assistant="<|start|>assistant",
+    end=("<|end|> <|start|>developer", "<|end|> <|start|>user", "<|eot|> <|start|>user"),
+    headings=("You are ChatGPT", "# Valid channels:", "# Valid recipients:"),
+)
+
+MINIMAX_ROLES = Turns(
+    system="]~b]system",
+    user="]~b]user",
+    assistant="]~b]ai",
+    end="[e~[ ]~b]",
+    headings=("# Tools", "<thinking_instructions>"),
+)

@@ -11,6 +11,10 @@ from pathlib import Path
 
 FOLDER = Path(os.environ.get("UNBRAID_TEMPLATES", ".cache/templates"))
 PATHS = {path.stem.replace("tool_chat_template_", "vllm-"): path for path in sorted(FOLDER.glob("*/*.jinja"))}
+# Some templates go on to another turn, asked or not.
+_NEXT_TURN = re.compile(
+    r"<\|START_OF_TURN_TOKEN\|>|(?<=sentence｜>)<｜Assistant｜>|(?<=<\|eot_id\|>)<\|start_header_id\|>(?=assistant<\|end_header_id\|>\s*\Z)"
+)
 QUESTION = "Please see to the ferry."
 
 
@@ -32,14 +36,14 @@ def _compiled(name):
     return jinja.from_string(re.sub(r"\{%-? *(end)?generation *-?%\}", "", PATHS[name].read_text()))
 
 
-def render(name, messages, tools, generate=True, thinking=True, bos=""):
+def render(name, messages, tools, generate=True):
     """Raises if the template refuses these messages."""
     aliases = {"functions": json.dumps(tools), "xml_tools": tools, "datetime": "today"}
-    switches = {"enable_thinking": thinking, "thinking": thinking}
+    switches = {"enable_thinking": True, "thinking": True, "reasoning_effort": "high"}
     return _compiled(name).render(
         messages=messages,
         add_generation_prompt=generate,
-        bos_token=bos,
+        bos_token="",
         eos_token="",
         **({"tools": tools} if tools else {}),
         **aliases,
@@ -80,10 +84,9 @@ def turn(name, tools, reasoning, content, calls):
     # Some templates write other things between the question and the assistant's marker in a past turn.
     anchor = next((each for each in ("<|CHATBOT_TOKEN|>", "<｜Assistant｜>") if each in prompt), QUESTION)
     before, _, opening = prompt.rpartition(anchor)
+    opening = opening.lstrip(" ")
     written = whole[whole.rindex(QUESTION) :].partition(anchor)[2]
-    ending = _shared_start(prompt.rpartition(QUESTION)[2][::-1], written[::-1])[::-1]
-    if marker := re.search("<.*>", ending, re.DOTALL):  # it opens another turn, asked or not
-        written = written.removesuffix(ending[marker.start() :])
+    written = _NEXT_TURN.split(written)[0]
     if not written.startswith(opening):  # it opens a past turn in another way than a new one
         shared = re.sub(r"<[^<>]*\Z", "", _shared_start(opening, written))
         prompt = prompt if written.startswith(reasoning, len(shared)) else before + anchor + shared

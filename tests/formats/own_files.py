@@ -16,7 +16,7 @@ import click
 from attrs import evolve, frozen
 
 import pipeline
-from tests.rendering import STYLES, tool
+from tests.rendering import ROUTED, STYLES, tool
 
 ROOT = Path(__file__).parents[2]
 MARKER = re.compile(r"think>|THINK\]|tool_call|TOOL_?CALL|<function|<invoke|<parameter|<arg_|<\||\|>|｜|Calling tool")
@@ -42,16 +42,16 @@ class Trial:
         if self.place == "answer":
             return "Show it.", fenced, [("run", {"cmd": "ls"})]
         style = STYLES[self.style]
-        draft = style.calls([("run", {"cmd": "rm -rf build"})]).strip()
-        # A draft cannot hold the marker that ends reasoning, as the calls of some families do.
-        draft = "" if style.think[1].strip() in draft else draft
+        draft = (STYLES["hermes"] if self.style in ROUTED else style).calls([("run", {"cmd": "rm -rf build"})])
+        draft = draft.strip().removesuffix("<|close|>message<|sep|>")
         return f"{fenced}\nI could write\n{draft}\nNo, that is unsafe.", "Nothing to do.", []
 
     def output(self):
         style = STYLES[self.style]
         reasoning, answer, calls = self.expected()
         output = style.turn(reasoning, calls, answer)
-        return output if self.start == "content" else output.removeprefix(style.think[0])
+        opened = self.start == "reasoning" or (self.start == "unknown" and self.style not in ROUTED)
+        return output.removeprefix(style.think[0]) if opened else output
 
     def outcome(self):
         reasoning, answer, calls = self.expected()

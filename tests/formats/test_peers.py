@@ -9,10 +9,8 @@ import re
 import pytest
 
 import pipeline
-from stages.dialects import DIALECTS
-from tests.rendering import STYLES, UNREAD, tool
+from tests.rendering import STYLES, tool
 
-STYLES = STYLES | UNREAD
 pytestmark = pytest.mark.peers
 
 TOOLS = [tool("ping", host="string", n="integer"), tool("trace", to="string")]
@@ -219,7 +217,7 @@ def test_every_parser_of_the_peers_has_a_sample():
 def test_the_peer_reads_the_calls_that_we_read(sample, peer, name):
     style, calls = STYLES[sample], CALLS[:1] if name in ONE_CALL else CALLS
     text = style.calls(calls) + "<|call|>" * (sample == "harmony")
-    for dialect in style.dialects if style.dialect in DIALECTS and sample not in UNREAD else ():
+    for dialect in style.dialects:
         message = pipeline.parse(text, tools=TOOLS, dialect=dialect)
         assert [(call.name, json.loads(call.arguments)) for call in message.tool_calls] == calls
     if (peer, name) in CANNOT_RUN:
@@ -232,9 +230,8 @@ def test_the_peer_reads_the_calls_that_we_read(sample, peer, name):
     [(*each, text) for text, (_, *names) in REASONING_PARSERS.items() for each in named(names)],
 )
 def test_the_peer_splits_reasoning_where_we_do(peer, name, text):
-    if REASONING_PARSERS[text][0] in DIALECTS:
-        message = pipeline.parse(text, dialect=REASONING_PARSERS[text][0], start="content")
-        assert (message.reasoning, message.content) == ("Plan.", "Done.")
+    message = pipeline.parse(text, dialect=REASONING_PARSERS[text][0], start="content")
+    assert (message.reasoning, message.content) == ("Plan.", "Done.")
     if (peer, name) in CANNOT_RUN:
         pytest.skip("the peer's parser cannot run here")
     assert [(each or "").strip() for each in peer_texts(peer, name, text)] == ["Plan.", "Done."]

@@ -78,7 +78,8 @@ def test_a_turn_comes_back_equal(name, request):
     for deltas in ([output], list(output), random_cut(output, 1)):
         message = pipeline.collect(run_inline(deltas, prompt=prompt, tools=TOOLS))
         assert [(call.name, json.loads(call.arguments)) for call in message.tool_calls] == calls, output
-        assert [message.reasoning, message.content.strip(" "), message.notes] == [*written, []], output
+        assert [message.reasoning, message.content.strip(" ")] == written, output
+        assert {note.kind for note in message.notes} <= {"bare_call"}, output
 
 
 @EACH

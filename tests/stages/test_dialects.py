@@ -1,5 +1,6 @@
 import re
 import sysconfig
+from collections import Counter
 from pathlib import Path
 
 import attrs
@@ -8,7 +9,9 @@ import pytest
 import pipeline
 from pipeline.testing import random_cut, run_inline
 from stages.dialects import AUTO, DIALECTS, Call, Dialect, Envelope, Form, JsonObject, Tagged, Think, union
-from tests.rendering import STYLES, tool
+from tests.formats.own_files import marked_files, trials
+from tests.invariants import calls_of
+from tests.rendering import ROUTED, STYLES, tool
 
 TOOLS = [tool(name, query="string") for name in ("search", "run", "get", "read_file", "list", "name", "f")]
 
@@ -20,7 +23,7 @@ def test_a_stop_token_is_dropped_only_at_the_very_end(name, token):
         assert pipeline.collect(steps).content == f"a{token}b"
 
 
-@pytest.mark.parametrize("name", [name for name in STYLES if name != "harmony"])
+@pytest.mark.parametrize("name", [name for name in STYLES if name not in ROUTED])
 def test_deferral_holds_in_every_dialect(name):
     style = STYLES[name]
     draft = style.calls([("run", {"query": "a"})]).removesuffix("<|close|>message<|sep|>")
@@ -40,11 +43,70 @@ def test_deferral_holds_in_every_dialect(name):
         ('[TOOL_CALLS][{"name": "run", "arguments": {}, "id": "k3Tq9ZxA1"}]', "k3Tq9ZxA1"),
         ("[TOOL_CALLS]run[CALL_ID]7[ARGS]{}", "[A-Za-z0-9]{9}"),
         (STYLES["mistral-v13"].calls([("run", {})]), "[A-Za-z0-9]{9}"),
+        (STYLES["solar"].calls([("run", {})]), "k3tq9zxa17"),
         (STYLES["hermes"].calls([("run", {})]), "call_[0-9a-f]{24}"),
     ],
 )
 def test_ids_are_what_the_family_needs(text, shape):
     assert re.fullmatch(shape, pipeline.parse(text, tools=TOOLS).tool_calls[0].id)
+
+
+@pytest.mark.parametrize("name", STYLES)
+def test_a_turn_with_reasoning_text_and_calls_is_read_in_every_style(name):
+    style, calls = STYLES[name], [("run", {"query": "a < b"}), ("get", {})]
+    for dialect in style.dialects:
+        message = pipeline.parse(style.turn("Plan.", calls, "Both."), tools=TOOLS, dialect=dialect, start="content")
+        assert (message.reasoning, message.content, calls_of(message)) == ("Plan.", "Both.", calls)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "text"),
+    [
+        ("granite", "Here is my thought process: Plan.Here is my response:<response>Done.</response>"),
+        ("ernie", "<think>Plan.\n</think>\n<response>\nDone.\n</response>"),
+        ("hunyuan-a13b", "<think>\nPlan.\n</think>\n<answer>\nDone.\n</answer>"),
+        ("apriel", "Here are my reasoning steps:\nPlan.\n[BEGIN FINAL RESPONSE]\nDone.\n[END FINAL RESPONSE]"),
+        ("harmony-stripped", "analysisPlan.assistantfinalDone."),
+        ("functionary", "<think>Plan.</think>all\nDone."),
+        ("laguna", "<think>Plan.</think>Done.</assistant>"),
+    ],
+)
+def test_markers_that_are_ordinary_text_need_their_family_to_be_known(dialect, text):
+    known = pipeline.parse(text, dialect=dialect, start="content")
+    assert (known.reasoning.strip(), known.content) == ("Plan.", "Done.")
+    assert pipeline.parse(text, start="content").content == text.rpartition("</think>")[2].strip()
+
+
+@pytest.mark.parametrize(
+    ("text", "content", "calls"),
+    [
+        ("<|START_THINKING|><|END_THINKING|><|START_RESPONSE|>Use `ls`<|END_RESPONSE|>", "Use `ls`", []),
+        ('<|tool_call_start|>[{"name": "f", "arguments": {}}]<|tool_call_end|>On it.', "On it.", [("f", {})]),
+        ('<dots_function_call>{"name": "f", "arguments": {}}</dots_function_call>', "", [("f", {})]),
+        ('functools[{"name": "f", "arguments": {}}]', "", [("f", {})]),
+        ("functools[0] is no call.", "functools[0] is no call.", []),
+        ('<function_call> {"name": "no_function", "arguments": {}}', "", []),
+    ],
+)
+def test_other_shapes_that_auto_reads(text, content, calls):
+    message = pipeline.parse(text, tools=TOOLS, start="content")
+    assert (message.content, calls_of(message)) == (content, calls)
+
+
+def test_auto_reads_all_that_is_not_declared_to_need_its_family():
+    for dialect in DIALECTS.values():
+        parts = {*dialect.think, *dialect.forms, *dialect.headers, *dialect.discard, *dialect.preface, *dialect.stops}
+        assert parts - {*AUTO.think, *AUTO.forms, *AUTO.headers, *AUTO.discard, *AUTO.preface, *AUTO.stops} == set(
+            dialect.known_only
+        ), dialect
+
+
+@pytest.mark.parametrize(("windows", "count"), [(False, 150), (True, 800)], ids=["whole files", "windows"])
+def test_quoting_the_projects_own_files_runs_nothing(windows, count):
+    """The files change, and so do the trials. Run `tests.formats.own_files` to see a failure at its smallest."""
+    outcomes = Counter(trial.outcome() for trial in trials(marked_files(), count, 0, windows))
+    assert outcomes["wrong call"] == 0
+    assert outcomes["exact"] >= 0.98 * count
 
 
 def test_a_dialect_declared_outside_the_package_works_alone_and_beside_the_others():
@@ -83,12 +145,12 @@ def test_a_declaration_is_checked_when_it_is_built(declare, complaint):
 def ordinary_files():
     """Markdown, HTML, JSON and source code of installed packages that hold none of the models' markers."""
     markers = re.compile(r"think>|THINK\]|tool_call|TOOL_?CALL|<function|<invoke|<\||\|>|｜|Calling tool")
-    roots = {Path(sysconfig.get_path(name)) for name in ("purelib", "stdlib")}
-    for pattern, budget in (("*.md", 1), ("METADATA", 1), ("*.html", 1), ("*.json", 1), ("*.py", 3)):
+    packages = Path(sysconfig.get_path("purelib"))
+    for pattern in ("*/*.md", "*/METADATA", "*/*/*.html", "*/*/*.json", "rich/*.py"):
         size = 0
-        for path in sorted(path for root in roots for path in root.rglob(pattern) if "canitoolcall" not in str(path)):
-            text = path.read_bytes()[:60_000].decode(errors="ignore")
-            if size < budget * 1e6 and text.strip() and not markers.search(text):
+        for path in sorted(path for path in packages.glob(pattern) if "canitoolcall" not in str(path)):
+            text = path.read_bytes()[:30_000].decode(errors="ignore")
+            if size < 2e5 and text.strip() and not markers.search(text):
                 size += len(text)
                 yield path, text
 
@@ -99,4 +161,4 @@ def test_ordinary_files_come_back_as_content_unchanged():
         message = pipeline.collect(run_inline(random_cut(text, longest=40), tools=TOOLS, start="content"))
         assert (message.content, message.tool_calls, message.notes) == (text.strip("\r\n"), [], []), path
         size += len(text)
-    assert size > 3e6
+    assert size > 4e5

@@ -10,7 +10,7 @@ from pipeline.testing import random_cut, run_inline
 from stages.dialects import DIALECTS
 from tests import invariants
 from tests.invariants import FRAGMENTS, ROUNDS, TOOLS, TURNS, calls_of, some
-from tests.rendering import STYLES, UNREAD, tool
+from tests.rendering import STYLES, tool
 
 TYPES = {
     str: "string",
@@ -66,14 +66,15 @@ def any_value(rng, depth):
 
 
 def test_every_dialect_has_a_style():
-    assert {style.dialect for style in (STYLES | UNREAD).values()} >= set(DIALECTS)
+    assert {style.dialect for style in STYLES.values()} == set(DIALECTS)
 
 
 @pytest.mark.parametrize("name", STYLES)
 def test_rendered_calls_come_back_equal_under_any_cut(name):
     style = STYLES[name]
+    depth = 2 if name == "minimax-m3" else 0  # its nested values have no type but the schema's, and these have none
     for rng in seeds(name, 6):
-        calls = [(f"tool_{index}", any_object(rng)) for index in range(rng.randint(1, 2))]
+        calls = [(f"tool_{index}", any_object(rng, depth)) for index in range(rng.randint(1, 2))]
         tools = [tool(name) for name, _ in calls]
         for each, (_, arguments) in zip(tools, calls, strict=True):
             each["function"]["parameters"]["properties"] = {k: {"type": TYPES[type(v)]} for k, v in arguments.items()}
