@@ -30,6 +30,7 @@ _OPENS_TURN = re.compile(r"(?:>\w*|[]:：])\Z")  # how the generation prompt of 
 _FIELDS = {None: "", "suffix": r"(?::\w{1,32}|)"}
 _QUOTES = ("`", '"', "'")
 
+# For each way to mark turns, the families that use it.
 _SIGNS: dict[Turns, list[tuple[Dialect, Sign]]] = {}
 for _dialect in DIALECTS.values():
     for _sign in _dialect.signs:
@@ -98,6 +99,7 @@ def _last(markers: Iterable[str], text: str, start: int = 0) -> re.Match[str] | 
 
 
 def ending(markers: Iterable[str], text: str) -> re.Match[str] | None:
+    """The one of these marker templates that the text ends with."""
     found = _last(markers, text, max(len(text) - _EDGE, 0))
     return found if found and found.end() == len(text) else None
 
@@ -139,10 +141,8 @@ def _open_think(text: str, begun: str, thinks: tuple[Think, ...]) -> bool:
     for think in thinks:
         if begun.startswith(_lead(think.opener)) and _pattern(think.opener).match(begun):
             return all(_is_quoted(closer) for closer in _all(think.closer, begun))
-    # A marker that is made of words opens a block only at the start of a turn.
-    return bool(
-        ending((think.opener for think in thinks if not think.opener[-1].isalpha() or "<" in think.opener), text)
-    )
+    # A marker that is one plain word opens a block only at the start of a turn.
+    return bool(ending((think.opener for think in thinks if not think.opener.isalpha()), text))
 
 
 def _is_quoted(found: re.Match[str]) -> bool:

@@ -1,12 +1,13 @@
 """`unbraid dialects`"""
 
-import re
 from collections.abc import Iterable, Iterator
 
 import click
 
 from stages.dialects import DIALECTS, Dialect, Form, Headers, Think
+from stages.dialects.common import BARE_JSON, BARE_PYTHON
 
+_UNMARKED = {*BARE_JSON[1:], *BARE_PYTHON}  # the first of these stands for them all
 _COLUMNS = ("Dialect", "Models", "Reasoning", "Calls", "Not in `auto`", "Special tokens to keep")
 
 
@@ -22,13 +23,12 @@ def _beginning(part: Think | Form | Headers | str) -> str:
 
 
 def _shown(parts: Iterable[Think | Form | Headers | str]) -> list[str]:
-    markers = (re.sub(r"\{(\w+)\}", lambda field: field[1].upper(), _beginning(part)) for part in parts)
-    return list(dict.fromkeys(marker.replace("{{", "{").strip() for marker in markers))
+    return list(dict.fromkeys(_beginning(part).format(name="NAME", id="ID", suffix="").strip() for part in parts))
 
 
 def _cells(dialect: Dialect) -> Iterator[list[str]]:
     yield _shown(dialect.think)
-    yield _shown([*dialect.forms, *dialect.headers])
+    yield _shown([*(form for form in dialect.forms if form not in _UNMARKED), *dialect.headers])
     yield _shown(dialect.known_only)
     yield list(dialect.special)
 

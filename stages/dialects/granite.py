@@ -12,7 +12,9 @@ from stages.dialects.qwen import JSON, XML
 
 _THOUGHTS = Think("Here is my thought process:", "Here is my response:")
 _RESPONSE = ("<response>", "</response>")
-_LIST = Form(opener=("<|tool_call|>", "<tool_call>"), calls=[ENVELOPE], closer="</tool_call>", brackets=True)
+_LIST = Form(
+    opener=("<|tool_call|>", "<tool_call>"), calls=[ENVELOPE], closer=("</tool_call>", "<|/tool_call|>"), brackets=True
+)
 _TOOL_TURNS = ("<|start_of_role|>available_tools<|end_of_role|>", "<|start_of_role|>tools<|end_of_role|>")
 _TURNS = Turns(
     system=("<|start_of_role|>system<|end_of_role|>", *_TOOL_TURNS),

@@ -20,6 +20,7 @@ PHI4 = Dialect(
     forms=[
         _ANYWHERE,
         evolve(_ANYWHERE, where="first"),
+        Form(opener="<|tool_call|>", calls=[ENVELOPE], closer="<|/tool_call|>", brackets=True),
         *BARE_JSON,
     ],
     stops=("<|end|>", "<|endoftext|>", "<|eot_id|>"),

@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from datetime import datetime
 from functools import cache
-from itertools import takewhile
+from itertools import product, takewhile
 from pathlib import Path
 
 FOLDER = Path(os.environ.get("UNBRAID_TEMPLATES", ".cache/templates"))
@@ -68,27 +68,25 @@ def _shared_start(one, other):
     return "".join(a for a, _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False)))
 
 
+def _with_turn(name, tools, reasoning, content, calls):
+    """The conversation with as much of the turn as the template takes, and the calls that it took."""
+    for (text, some), encode in product([(content, calls), (content, calls[:1]), ("", calls[:1])], [dict, json.dumps]):
+        with suppress(Exception):  # templates refuse with every kind of error
+            return render(name, [user(), assistant(reasoning, text, some, encode)], tools, generate=False), some
+    raise ValueError(f"{name} takes no turn with calls")
+
+
 def turn(name, tools, reasoning, content, calls):
     """A prompt, the turn that follows it, and the calls in that turn: as many as the template takes."""
     prompt = render(name, [user()], tools)
-    for text, some in ((content, calls), (content, calls[:1]), ("", calls[:1])):
-        for encode in (dict, json.dumps):
-            with suppress(Exception):  # templates refuse with every kind of error
-                whole = render(name, [user(), assistant(reasoning, text, some, encode)], tools, generate=False)
-                break
-        else:
-            continue
-        break
-    else:
-        raise ValueError(f"{name} takes no turn with calls")
+    whole, some = _with_turn(name, tools, reasoning, content, calls)
     # Some templates write other things between the question and the assistant's marker in a past turn.
     anchor = next((each for each in ("<|CHATBOT_TOKEN|>", "<｜Assistant｜>") if each in prompt), QUESTION)
     before, _, opening = prompt.rpartition(anchor)
-    opening = opening.lstrip(" ")
     written = whole[whole.rindex(QUESTION) :].partition(anchor)[2]
     written = _NEXT_TURN.split(written)[0]
     if not written.startswith(opening):  # it opens a past turn in another way than a new one
         shared = re.sub(r"<[^<>]*\Z", "", _shared_start(opening, written))
-        prompt = prompt if written.startswith(reasoning, len(shared)) else before + anchor + shared
+        prompt = prompt if written.startswith((reasoning, "</think>"), len(shared)) else before + anchor + shared
         opening = shared
     return prompt, written[len(opening) :].rstrip(), some

@@ -190,7 +190,7 @@ def peer_calls(peer, name, text, vocabulary):
 def peer_texts(peer, name, text):
     text = text.removeprefix("<think>") if name in OPENED else text
     if peer == "vllm":
-        vocabulary = "<think>" * (name in OPENED) + "<tool_call></tool_call><assistant>[TOOL_CALLS]"
+        vocabulary = "" if name == "hy_v4" else "<think><tool_call></tool_call><assistant>[TOOL_CALLS]"
         return vllm_parse(text, reasoning_parser=name, vocabulary=vocabulary)[:2]
     from sglang.srt.parser.reasoning_parser import ReasoningParser
 

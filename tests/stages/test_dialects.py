@@ -84,6 +84,7 @@ def test_markers_that_are_ordinary_text_need_their_family_to_be_known(dialect, t
         ('<|tool_call_start|>[{"name": "f", "arguments": {}}]<|tool_call_end|>On it.', "On it.", [("f", {})]),
         ('<dots_function_call>{"name": "f", "arguments": {}}</dots_function_call>', "", [("f", {})]),
         ('functools[{"name": "f", "arguments": {}}]', "", [("f", {})]),
+        ('<|tool_call|>[{"name": "f", "arguments": {}}]<|/tool_call|>', "", [("f", {})]),
         ("functools[0] is no call.", "functools[0] is no call.", []),
         ('<function_call> {"name": "no_function", "arguments": {}}', "", []),
     ],
