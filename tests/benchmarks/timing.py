@@ -15,7 +15,7 @@ def _stop(signal_number, frame):
     raise _TooSlow
 
 
-def race(contenders, rounds, is_right=None, least=0.01, most=1.0):
+def race(contenders, rounds, is_right=None, least=0.01, most=0.4):
     """Seconds for one run of each contender, or "wrong" if its result fails `is_right`, or "slow" if it was stopped.
 
     A turn repeats a short run for `least` seconds. A contender has no more turns once it has had `most` seconds.
