@@ -20,7 +20,7 @@ PYTHON = Call(head="{name}", body=Keywords())
 LISTED = Form(opener='{{ "tool_calls" : [', calls=[ENVELOPE], separator=",", closer="] }}", plain=True, atomic=True)
 
 _FENCED = Form(opener=("```json", "```"), calls=[ENVELOPE], closer="```", plain=True, atomic=True, where="alone")
-_FENCED_PYTHON = evolve(_FENCED, opener=("```tool_code", "```python", "```"), calls=[PYTHON], separator=",")
+_FENCED_PYTHON = evolve(_FENCED, opener=("```tool_code", "```"), calls=[PYTHON], separator=",")
 
 # Any model may write an envelope with no marker: alone, in a list, in tags of its own making, or in a fence that is
 # the whole answer.

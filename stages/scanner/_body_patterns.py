@@ -24,7 +24,7 @@ from stages.scanner._patterns import (
     template,
     token,
 )
-from stages.values import literals
+from stages.values import literals, strict_json
 
 NAME_KEYS = ("name", "tool", "tool_name", "tool_call", "function")
 ARGUMENT_KEYS = ("arguments", "parameters", "args", "params", "input")
@@ -39,10 +39,7 @@ _JSON_KEY = one_of(
     ('\\"', run(r"[^\\\n]"), '\\"'),
 )
 # A short value that is strict JSON on its face. It never waits: one that is not all there is read like any other.
-_EVIDENT_JSON = as_is(
-    r'(?:(?P<value>"[^"\\\x00-\x1f\ud800-\udfff]{0,256}+"'
-    r"|(?:true|false|null|-?(?:0|[1-9][0-9]{0,30})(?:\.[0-9]+)?)(?=[,}]))|)"
-)
+_EVIDENT_JSON = as_is(rf'(?:(?P<value>"[^"\\\x00-\x1f\ud800-\udfff]{{0,256}}+"|{strict_json.SCALAR})(?=[,}}])|)')
 
 
 class Literals:

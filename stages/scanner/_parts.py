@@ -117,11 +117,10 @@ class Unknown:
 
     def read(self, scan: Scan) -> State | NeedData:
         buffer, find_closer = scan.buffer, scan.syntax.find_closer
-        found = find_closer(buffer.text, buffer.pos)
+        found = find_closer(buffer.text, max(buffer.pos - _LONGEST_CLOSER, 0))
+        buffer.move(max(found.start(), buffer.pos) if found else len(buffer.text))
         if not (found or buffer.finished):
-            buffer.move(max(buffer.pos, len(buffer.text) - _LONGEST_CLOSER))
             return NeedData(find_closer, _LONGEST_CLOSER)
-        buffer.move(found.start() if found else len(buffer.text))
         buffer.rewind(self._offset)
         buffer.take(buffer.pos)
         if not found:
