@@ -13,6 +13,7 @@ from stages.spans import Place, Quoted, Setting, Within
 _CLOSING = {'"': '"', "'": "'", "“": "”", "‘": "’", "「": "」", "«": "»", "„": "“"}
 _SPANS_LINES = '"“「«„'
 _ELEMENTS = ("pre", "code", "blockquote", "think")
+_MOST_BEHIND = 768  # characters that may wait to be read
 _DEEPEST = 16  # quotations that are followed inside one another
 
 _TOKEN = (
@@ -87,6 +88,16 @@ class Markdown:
         """The mark that would close the innermost open span, and the offset at which that span's text starts."""
         mark, offset, _ = self._marks[-1]
         return mark, offset + len(mark)
+
+    def catch_up(self, buffer: Buffer, stop: int) -> None:
+        """Get near the index `stop`, so that the window can slide. Most lines end before anything needs their marks."""
+        pos = self.seen - buffer.base
+        if not (self._fences or self._marks):
+            pos = _skip_ahead(buffer.text, pos, stop)
+            if pos + buffer.base > self.seen:
+                self.seen = pos + buffer.base  # at a newline, so `advance` will see where that line starts
+        if stop - pos > _MOST_BEHIND:
+            self.advance(buffer, stop, False)
 
     def advance(self, buffer: Buffer, stop: int, final: bool) -> list[Quoted]:
         """Read up to the index `stop`, and report the quotations that closed around what is watched.

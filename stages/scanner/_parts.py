@@ -20,7 +20,7 @@ from stages.spans import Marker, MarkerKind, Setting
 _find_text = re.compile(r"\S").search
 _IN_BLANKS = NeedData(_find_text)
 _FIRST = Setting("first")
-_LONGEST_CLOSER = 80
+_LONGEST_CLOSER = 64
 
 
 class Start:

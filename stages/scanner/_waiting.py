@@ -12,14 +12,16 @@ class NeedData(Struct, frozen=True, gc=False):
     """The state sleeps until `wake(text, start)` gives something other than None.
 
     `text` is all that the state has not read, and `start` is `reach` characters before the newest delta. With `emit`,
-    the state has read everything, and each delta that does not wake it is passed on as `emit(delta)`.
+    the state has read everything, and each delta that does not wake it is passed on as `emit(delta)`. Such a state has
+    no use for the `unfinished` start of a marker, so that is kept back until it has become more.
 
     A state decides nothing that more text could change. So waking it late or for nothing never changes the result.
     """
 
-    wake: Callable[..., object]
+    wake: Callable[..., Any]
     reach: int = 0
     emit: Callable[[str], Any] | None = None
+    unfinished: frozenset[str] = frozenset()
 
 
 def _always(text: str, start: int = 0) -> bool:
