@@ -6,7 +6,9 @@ LONGEST = 200  # characters that are looked at
 
 _PUNCTUATION = ",.;:!?…，。"
 # Group 1 matches where the text ends before it can be told.
-_GOES_ON = re.compile(rf"[,.?)，。]| [a-zß-öø-ÿα-ωа-я][^\n{_PUNCTUATION}]*+(?:[{_PUNCTUATION}]|(\Z))|( ?\Z)")
+_GOES_ON = re.compile(
+    rf"[,.?)，。]| [a-zß-öø-ÿα-ωа-я]\w*+(?![=<({{])[^\n{_PUNCTUATION}]*+(?:[{_PUNCTUATION}]|(\Z))|( ?\Z)"
+)
 
 
 def goes_on(after: str, complete: bool) -> bool | None:

@@ -136,7 +136,7 @@ class Attempt(CallSpan, frozen=True):
     setting: Setting
     form: Form
     bare: bool  # it has no reserved marker of the model's own family
-    followed: bool  # the next thing that is not blank is another call
+    then: Literal["call", "end", "text"]  # the next thing that is not blank
     failure: NoteKind | None
     name: str = ""
     id: str | None = None

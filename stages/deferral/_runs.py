@@ -23,10 +23,10 @@ class Run:
         "calls",
         "has_closed",
         "is_draft",
+        "is_heard",
         "is_live",
         "need",
         "offset",
-        "prose",
         "rest",
         "size",
         "words",
@@ -38,8 +38,8 @@ class Run:
         self.rest: list[Any] = []  # what has followed, up to the next run
         self.after = ""  # the start of the prose that has followed, passing over later calls
         self.words = ""  # the first two characters of the rest that are not blank
-        self.prose = 0  # its length from the first of those to the last
-        self.size = 0
+        self.size = 0  # the length of its text, from the first of those
+        self.is_heard = False  # more prose can change nothing, unless there is too much
         self.has_closed = False  # a quotation around it
         self.is_draft = False  # reasoning went on after it
 
@@ -47,13 +47,26 @@ class Run:
     def attempts(self) -> list[Attempt]:
         return [each for each in self.calls if type(each) is Attempt]
 
+    def takes(self, attempt: Attempt) -> bool:
+        """Whether a call belongs to this run: nothing has come between, and it stands in the same quotation."""
+        ours, its = self.calls[0].setting, attempt.setting
+        is_alike = its.within == ours.within and (its.place == "indented" or ours.place != "indented")
+        return is_alike and self.words in _JOINING and not any(type(each) is Marker for each in self.rest)
+
+    def add(self, attempt: Attempt, need: rules.Need) -> None:
+        self.calls += *self.rest, attempt
+        self.rest, self.after, self.words, self.size = [], "", "", 0
+        self.need = "never" if need == "never" else self.need
+
     def hear(self, text: str) -> None:
+        """Prose has followed."""
+        self.rest.append(text)
         if len(self.words) < 2:
-            self.words += "".join(text.split())[:2]
-        text = text if self.size else text.lstrip()
-        if body := text.rstrip():
-            self.prose = self.size + len(body)
+            text = text if self.words else text.lstrip()
+            self.words += (text[:1] + text[1:].lstrip()[:1]).strip()
         self.size += len(text)
+        if self.size > rules.LITTLE_PROSE and self.need == "little prose":
+            self.is_draft |= self.size - len(text) + len(text.rstrip()) > rules.LITTLE_PROSE and not text.isspace()
 
     def verdict(self, finish: Finish | None, is_last: bool) -> bool | None:
         """Whether the calls are real. None means that it is too early to say, which never happens at the `finish`."""
@@ -67,14 +80,16 @@ class Run:
                 return None if closes is None else False
         if need == "the end" and has_prose:
             return False
-        if need == "little prose" and (self.prose > rules.LITTLE_PROSE or not is_last):
+        if need == "little prose" and not is_last:
             return False
-        if need != "anything" and has_prose and not (self.words in _JOINING and finish is None):
+        goes_on: bool | None = False
+        if need != "anything" and has_prose:
             is_link = first.bare and self.after.startswith("(")
             goes_on = is_link or sentences.goes_on(self.after, finish is not None and finish.reason == "stop")
             if goes_on or (goes_on is None and finish is not None and self.after.strip()):
                 return False
         if finish is None:
+            self.is_heard = has_prose and goes_on is False
             return None
         if need in ("anything", "no sentence") and not first.setting.within:
             return True
@@ -172,13 +187,15 @@ class Runs:
             self.output.text(text)
             return
         self.size += len(text)
-        held[-1].rest.append(text)
-        held[-1].hear(text)
+        last = held[-1]
+        last.hear(text)
+        if last.is_heard and not last.is_draft:  # only the first run is ever judged, so it is the only one
+            return
         for run in reversed(held):
             if len(run.after) >= sentences.LONGEST:
                 break
             run.after += text[: sentences.LONGEST]
-        if held[-1].words:
+        if last.words:
             self._release(None)
 
     def _need(self, call: Attempt | Opened) -> rules.Need:
@@ -200,28 +217,22 @@ class Runs:
         is_live, self._live = bool(self._live), None
         if self.held and not self.held[-1].words:
             self._settle_by_call()
-        held, in_reasoning = self.held, self.output.in_reasoning
         need = self._need(attempt)
-        if in_reasoning and not attempt.failure and not self._options.tools.offers(attempt.name):
-            need = "never"
-        elif attempt.failure and attempt.bare and attempt.failure != "cut_off_call":
-            need = need if attempt.setting.place in ("first", "line") else "never"
-        elif attempt.failure and not in_reasoning and need != "never":
-            need = "no sentence" if attempt.setting.place == "mid-sentence" else "anything"
-        if not held and rules.is_settled_by_a_call(attempt, need):
-            if attempt.failure or (attempt.followed and not self._is_quotable(attempt)):
-                self._deliver(attempt)
-                return
-        if self._is_quotable(attempt):
+        if attempt.failure or self.output.in_reasoning:
+            need = rules.need_if_amiss(
+                attempt, need, self.output.in_reasoning, self._options.tools.offers(attempt.name)
+            )
+        if self._options.quotable and self._is_quotable(attempt):
             need = rules.stricter(need, "the end")
+        held = self.held
+        if not held and (attempt.failure or attempt.then != "text") and rules.is_settled_by_a_call(attempt, need):
+            self._deliver(attempt)
+            return
         self.size += len(attempt.raw)
-        if held and held[-1].words in _JOINING and not any(type(each) is Marker for each in held[-1].rest):
-            run = held[-1]
-            run.calls += (*run.rest, attempt)
-            run.rest, run.after, run.words, run.prose, run.size = [], "", "", 0, 0
-            run.need = "never" if need == "never" else run.need
+        if held and held[-1].takes(attempt):
+            held[-1].add(attempt, need)
         else:
-            self.held.append(Run(attempt, "never" if in_reasoning and attempt.failure else need, is_live))
+            held.append(Run(attempt, "never" if attempt.failure and self.output.in_reasoning else need, is_live))
         self._release(None)
 
     def _settle_by_call(self) -> None:
@@ -233,8 +244,6 @@ class Runs:
 
     def _is_quotable(self, attempt: Attempt) -> bool:
         """Whether a message of the conversation holds the call, blanks aside."""
-        if not self._options.quotable:
-            return False
         if self._quotable is None:
             self._quotable = ["".join(text.split()) for text in self._options.quotable]
         raw = "".join(attempt.raw.split())

@@ -107,6 +107,7 @@ class Headers:
     reasoning: tuple[str, ...] = field(converter=spellings)  # routes
     content: tuple[str, ...] = field(converter=spellings)  # and any other channel, with a note
     namespace: str = ""  # before a tool's name in a recipient
+    empty: str = ""  # in the header of a call whose body may be empty
     # A call is one of these bodies, and the recipient names its tool. Or it is in one of these forms, and names itself.
     bodies: tuple[Body, ...] = field(default=(JsonObject(),), converter=tuple[Body, ...], validator=_tuple_of(Body))
     forms: tuple[Form, ...] = field(default=(), converter=tuple[Form, ...], validator=_tuple_of(Form))

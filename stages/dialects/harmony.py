@@ -26,6 +26,7 @@ HARMONY = Dialect(
         reasoning="analysis",
         content=("final", "commentary"),
         namespace="functions.",
+        empty="<|constrain|>xml",
         bodies=[JsonObject(), _BEAM],
     ),
     stops=("<|call|>", "<|return|>"),

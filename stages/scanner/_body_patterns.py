@@ -31,6 +31,8 @@ ARGUMENT_KEYS = ("arguments", "parameters", "args", "params", "input")
 OUTER_KEYS = ("tool_call", "function")  # their value may be the whole envelope
 OTHER_KEYS = ("id", "tool_call_id", "type", "index")
 
+CDATA = "<![CDATA["
+
 _QUOTE = token("[\"']")
 _KEY_TEXT = r'(?:[^"\\]{0,1024}+(?!\\)|(?=[^"\\]{0,1024}+\\)(?:[^"\\]|\\.){0,1024})'  # without escapes, or with
 _JSON_KEY = one_of(
@@ -96,12 +98,15 @@ TagKind: TypeAlias = Literal[
     "tail",  # a closer and the end of the call
     "misspelt split",
     "misspelt tail",
+    "unended tail",  # a closer and the start of another call
+    "damaged split",  # a closer and something like a key
     "closer",
     "key",
     "end",  # the end of the call, with no closer before it
     "head",  # the start of another call, with its first key next
     "empty call",
     "cdata",
+    "cdata end",
     "think closer",  # alone on its line
 ]
 
@@ -123,8 +128,8 @@ class Tags:
         return Choice([*((True, key) for key in self._keys), (False, (self._end,))], (BLANKS,))
 
     @cached_property
-    def closer(self) -> re.Pattern[str]:
-        return re.compile(any_template([self.body.closer]).whole)
+    def in_cdata(self) -> Choice[TagKind]:
+        return Choice([("cdata end", ("]]>", HERE, BLANKS, one_of(template(self.body.closer), (CDATA,))))])
 
     @cached_property
     def in_value(self) -> Choice[TagKind]:
@@ -151,13 +156,17 @@ class Tags:
         another = (anonymous(one_of(*heads)), BLANKS, self._any_key)
         closer = template(body.closer)
         for key in self._keys:
-            yield "split", (*closer, BLANKS, named("at", *key))
+            yield "split", (*closer, BLANKS, *key)
         yield "tail", (*closer, HERE, BLANKS, self._end)
-        yield "misspelt tail", (*closer, HERE, BLANKS, *another)  # the end of the call is missing
+        yield "unended tail", (*closer, HERE, BLANKS, *another)
+        yield (
+            "damaged split",
+            (*closer, HERE, BLANKS, lead_of(self._keys[0]), maybe('"'), named("key", run(r"\w")), token(r"\W")),
+        )
         yield "closer", closer
         if body.repairs:
             misspelt = (*template(body.closer[:-1]), run(r"[^<>\s]", 8, yields=True), body.closer[-1])
-            yield "misspelt split", (*misspelt, BLANKS, named("at", *self._keys[0]))
+            yield "misspelt split", (*misspelt, BLANKS, *self._keys[0])
             yield "misspelt tail", (*misspelt, HERE, BLANKS, self._end)
         for key in self._keys:
             yield "key", key
@@ -167,7 +176,7 @@ class Tags:
             yield "empty call", (lead, anonymous(*rest), BLANKS, any_template(call.end + form.closer))
             yield "head", (lead, anonymous(*rest), HERE, BLANKS, self._any_key)
         if body.cdata:
-            yield "cdata", ("<![CDATA[",)
+            yield "cdata", (CDATA,)
 
 
 @cache
@@ -206,10 +215,11 @@ def _envelope_starts(plain: bool) -> list[Pattern]:
         return [(*template('{{ "name" : "'), named("name", run(r'[^"\\\n]')), '"', HERE), ("{", BLANKS, _QUOTE)]
     colon, comma = (BLANKS, ":", BLANKS), (BLANKS, ",", BLANKS)
     typed = maybe(_quoted("type"), *colon, _quoted("function"), *comma)
-    identified = maybe(*template('"id" : "call'), run('[^"\n]', 64), '"', *comma)
+    ids = one_of(template('"id" : "call'), template('"tool_call_id" : "'))
+    identified = maybe(ids, run('[^"\n]', 64), '"', *comma)
     name = (_QUOTE, named("offered", run("[^\"'\n]")), _QUOTE)
     key = (_QUOTE, named("key", run("[^\"'\n]")), _QUOTE)
     return [
-        ("{", BLANKS, typed, _quoted(*NAME_KEYS), *colon, *name, *comma, *key),
+        ("{", BLANKS, identified, typed, _quoted(*NAME_KEYS), *colon, *name, *comma, *key),
         ("{", BLANKS, identified, typed, _quoted(*ARGUMENT_KEYS[:2], *OUTER_KEYS), *colon, "{"),
     ]

@@ -30,10 +30,14 @@ from stages.scanner._patterns import (
 )
 from stages.scanner._waiting import NeedData
 
+# In a match of `Shape.followers`: the call's end, a list's bracket, junk, the closer, that again, and surplus closers.
+CLOSING_GROUPS = (1, 2, 3, 4, 5, 6)
+
 _NOT_AFTER_WORD = as_is("(?<![0-9A-Za-z_].)")  # lets the search itself pass over a subscript
 _STRAY_CLOSER = join("</", run(r"[^<>\s]", 32), ">")
+_QUOTING_CLOSERS = ("</pre>", "</code>", "</blockquote>")
 _NOISE = run("[^<]", yields=True)
-_LONGEST_END = 80  # a longer marker ends a sleep only when the window slides
+_LONGEST_END = 64  # a longer marker ends a sleep only when the window slides
 
 
 @frozen(eq=False)
@@ -119,6 +123,7 @@ class Shape:
         form = frame.form
         # Whether it is whole only with its wrapper's closer, unless what follows shows that the closer was left out.
         self.needs_closer = bool(form.opener and form.closer) and not (form.section or form.brackets)
+        self.has_name_in_head = not call.body.holds_name
         self.is_tagged = isinstance(call.body, (Tagged, Elements))
         self._followers: dict[bool, Choice[Follower]] = {}
         self._sleeps: dict[tuple[bool, bool], NeedData | None] = {}
@@ -145,10 +150,10 @@ class Shape:
         end, closer = any_template(call.end), any_template(form.closer)
         surplus = end
         if wrapped and not form.plain:
-            own = f"(?!{join(*template(call.body.closer)).whole})" if isinstance(call.body, Tagged) else ""
-            surplus = (
-                join(as_is(own), _STRAY_CLOSER) if self.is_tagged else one_of((_STRAY_CLOSER,), (token(r"[}\]]"),))
-            )
+            own = (call.body.closer,) if isinstance(call.body, Tagged) else ()
+            meaningful = any_template((*own, *self.frame.think_closers, *_QUOTING_CLOSERS)).whole
+            stray = [(as_is(f"(?!{meaningful})"), _STRAY_CLOSER)] if form.closer else []
+            surplus = one_of(*stray, *([] if self.is_tagged else [(token(r"[}\]]"),)]))
         before_closer = join(repeated("{0,4}?", BLANKS, surplus), maybe(_NOISE) if form.noise else "")
         again = "" if form.plain else repeated("{0,3}", BLANKS, closer)
         return (

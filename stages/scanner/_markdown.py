@@ -68,10 +68,10 @@ class Markdown:
         before = buffer.before(index, self.origin)
         line, last = before.rpartition("\n")[2], before.rstrip()
         place: Place
-        if first:
-            place = "first"
-        elif self._line_start.startswith(("    ", "\t")):
+        if self._line_start.startswith(("    ", "\t")):
             place = "indented"
+        elif first:
+            place = "first"
         elif not line or line.isspace():
             place = "line"
         else:
@@ -212,7 +212,7 @@ class Markdown:
 
 def reopens(before: str, after: str) -> bool:
     """Whether a mark between these characters starts a new quotation, so that the open one was a lone mark."""
-    return before == " " and after.isalnum()
+    return before != "" and before in " {[(" and after.isalnum()
 
 
 def _skip_ahead(text: str, pos: int, stop: int) -> int:

@@ -6,7 +6,7 @@ from functools import partial
 from stages import sentences
 from stages.dialects import Think
 from stages.events import ContentDelta, Note, NoteKind, ReasoningDelta
-from stages.scanner._calls import Wrapper, could_be_offered
+from stages.scanner._calls import Wrapper, could_be_offered, name_in
 from stages.scanner._draft import Draft
 from stages.scanner._frames import Opening
 from stages.scanner._markers import Markers
@@ -86,7 +86,7 @@ class Start:
         buffer.rewind(self._offset)
         if self._part == "unknown":
             return Unknown(self._offset)
-        buffer.take(buffer.pos)
+        buffer.release()
         if self._part == "reasoning":
             return _reasoning(scan, syntax.closers)
         if not self._announced:
@@ -122,7 +122,7 @@ class Unknown:
         if not (found or buffer.finished):
             return NeedData(find_closer, _LONGEST_CLOSER)
         buffer.rewind(self._offset)
-        buffer.take(buffer.pos)
+        buffer.release()
         if not found:
             return Start("content")
         rescan = partial(scan.rescan, partial(Start, "content"), self._offset)
@@ -133,12 +133,12 @@ class Unknown:
 class Header:
     """In an output made of messages: from the end of one body to the start of the next. A call is real on any route."""
 
-    __slots__ = ("_body", "_gap", "_messages", "_offset", "_recipient")
+    __slots__ = ("_body", "_may_be_empty", "_messages", "_offset", "_recipient")
 
     def __init__(self, messages: Messages) -> None:
         self._messages = messages
         self._offset = self._body = -1  # where the header starts, and where the body of a call does
-        self._gap = self._recipient = ""
+        self._recipient, self._may_be_empty = "", False
 
     def read(self, scan: Scan) -> State | NeedData:
         if self._body >= 0:
@@ -169,6 +169,7 @@ class Header:
             scan.out.append(Marker("", self._offset, "", "answer"))
             if scan.options.tools:
                 self._body, self._recipient = buffer.offset, recipient
+                self._may_be_empty = bool(declared.empty) and declared.empty in header
                 return self
             scan.out.append(ContentDelta(buffer.take(buffer.pos)))
         else:
@@ -190,6 +191,8 @@ class Header:
         is_tool = (
             name != self._recipient or not name or tools.meant(name) is not None
         )  # else it is built into the model
+        if match and "empty" in messages.calls.options[match.lastindex][1] and not self._may_be_empty:
+            match = None
         if match is None:
             is_cut = messages.calls.unfinished(buffer.text, buffer.pos) is not None
             return Rest(
@@ -203,7 +206,7 @@ class Header:
         draft = Draft(
             scan, opening.shape, opening.wrapped or not opening.shape.form.opener, False, _FIRST, False, self._offset
         )
-        return Wrapper(Rest(messages), draft).open(scan, opening, match, at, name)
+        return Wrapper(Rest(messages), draft).open(scan, opening, match, at, name_in(opening, match, at, tools) or name)
 
 
 class Rest:

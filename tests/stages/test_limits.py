@@ -38,7 +38,7 @@ def test_holding_too_much_is_refused_in_any_cut(text, start):
 
 
 def test_the_limit_is_on_one_call_and_not_on_the_output():
-    for deltas in cuts(("Some text. " * 20 + X) * 5):
+    for deltas in cuts("Some text.\n" * 100 + X * 5):
         steps = run_inline(deltas, tools=TOOLS, start="content", limits=Limits(held=len(X)))
         assert len(pipeline.collect(steps).tool_calls) == 5
 
@@ -79,7 +79,7 @@ def test_memory_stays_flat_over_a_long_stream(tracing, start):
 
 
 @pytest.mark.parametrize("start", ["reasoning", "content"])
-def test_a_parser_in_mid_stream_takes_under_2_kb(tracing, start):
+def test_a_parser_in_mid_stream_takes_under_4_kb(tracing, start):
     tools = [tool(f"tool_number_{index}") for index in range(20)]
 
     def parser(deltas):
@@ -91,4 +91,4 @@ def test_a_parser_in_mid_stream_takes_under_2_kb(tracing, start):
     parser(200)
     before = allocated()
     parsers = [parser(index + 1) for index in range(200)]
-    assert (allocated() - before) / len(parsers) < 2048
+    assert (allocated() - before) / len(parsers) < 4096

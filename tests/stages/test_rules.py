@@ -54,13 +54,13 @@ REASONING = [
 DEFERRAL = [
     thinking(f"a\n{X}\n{J}\nDone.", "a", "Done.", [LS, LS]),
     thinking(f"{X}\n" + "x" * 256, "", "x" * 256, [LS]),
-    thinking(f"{X}\n" + "x" * 257, SAME, notes="quoted_call"),
+    thinking(f"{X}\n" + "x" * 257, SAME, notes="quoted_call unclosed_reasoning"),
     thinking(f"{X}\nOr maybe <tool_call> is wrong", SAME),
     thinking(f"{X}\n{OTHER}", SAME),
     thinking(f"{OTHER}\n{X}", OTHER, "", [LS]),
     thinking(f"{hermes('other', {})}\n{X}", hermes("other", {}), "", [LS]),
-    thinking(f"{X}\n{OPEN}rm", "", "", [LS], notes="cut_off_call"),
-    thinking(f"{OPEN}rm", SAME, notes="cut_off_call"),
+    thinking(f"{X}\n{OPEN}rm", "", "", [LS], notes="cut_off_call call_in_reasoning unclosed_reasoning"),
+    thinking(f"{OPEN}rm", SAME, notes="cut_off_call unclosed_reasoning"),
     thinking(f"{X}\nNo.\n{OPEN}rm", SAME),
     thinking(f"{X}\n{X}", SAME, finish="length"),
     thinking(f"a\n{B}", "a", "", [LS]),
@@ -100,7 +100,9 @@ DAMAGE = [
     case('<tool_call>{"arguments": {"cmd": "ls"}, "name": "run"}</tool_call>', calls=[LS], notes=""),
     case(B + "\n</tool_call>", calls=[LS]),
     case(xml("run", {"arguments": LS}), calls=[LS], notes="nested_arguments"),
-    case(xml("run", {"input": LS, "n": 1}), calls=[{"input": LS, "n": 1}], notes=""),
+    case(
+        xml("run", {"input": LS, "n": 1}), calls=[{"input": LS, "n": 1}], notes="undeclared_argument missing_argument"
+    ),
     case(OTHER, calls=[{}], notes="unknown_tool"),
     case("Sure. " + hermes("other", {}), content="Sure.", calls=[{}], notes="unknown_tool"),
     case(OTHER.removeprefix("<tool_call>\n"), content=SAME),
@@ -221,8 +223,11 @@ def test_a_stranded_run_is_parsed_into_its_note():
     assert [(call.name, call.arguments) for call in note.calls] == [("run", '{"cmd": "ls"}')]
 
 
-@pytest.mark.parametrize("text", [J.replace('"ls"', '"a", "cmd": "ls"'), f"{OPEN}a\n</parameter>{X[26:]}"])
-def test_the_last_duplicate_key_wins_and_a_live_call_aborts(text):
+def test_of_two_equal_json_keys_the_last_wins_and_a_live_call_is_sent_again():
+    text = J.replace('"ls"', '"a", "cmd": "ls"')
     assert [call.arguments for call in check_cuts(text, tools=TOOLS, start="content").tool_calls] == ['{"cmd": "ls"}']
-    live = check_cuts(text, tools=TOOLS, start="content", arguments="live")
-    assert (live.tool_calls, [note.kind for note in live.notes]) == ([], ["duplicate_key"])
+    steps = pipeline.testing.run_inline(text, tools=TOOLS, start="content", arguments="live")
+    calls = [
+        event for step in steps for event in step.events if isinstance(event, (pipeline.CallAborted, pipeline.ToolCall))
+    ]
+    assert calls == [pipeline.CallAborted(0), pipeline.ToolCall(1, "call_1", "run", '{"cmd": "ls"}')]
