@@ -13,7 +13,8 @@ FOLDER = Path(os.environ.get("UNBRAID_TEMPLATES", ".cache/templates"))
 PATHS = {path.stem.replace("tool_chat_template_", "vllm-"): path for path in sorted(FOLDER.glob("*/*.jinja"))}
 # Some templates go on to another turn, asked or not.
 _NEXT_TURN = re.compile(
-    r"<\|START_OF_TURN_TOKEN\|>|(?<=sentence｜>)<｜Assistant｜>|(?<=<\|eot_id\|>)<\|start_header_id\|>(?=assistant<\|end_header_id\|>\s*\Z)"
+    r"<\|START_OF_TURN_TOKEN\|>|(?<=sentence｜>)<｜Assistant｜>"
+    r"|(?:<\|assistant\|>|<\|start_header_id\|>assistant<\|end_header_id\|>)\s*\Z"
 )
 QUESTION = "Please see to the ferry."
 

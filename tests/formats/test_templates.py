@@ -41,8 +41,15 @@ NOT_READ = {
     "vllm-toolace": "no quotes around strings",
     "vllm-llama4_pythonic": "quotes around every value, and no escapes",
 }
-# These write text and calls as two turns, so they are given no text.
-TWO_TURNS = {"NVIDIA-Nemotron-Nano-v2", "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B"}
+# Given text and calls, these write two turns or drop the calls. So this is the text that they get.
+OTHER_TEXT = {
+    "NVIDIA-Nemotron-Nano-v2": "",
+    "deepseek-ai-DeepSeek-R1-Distill-Llama-8B": None,
+    "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B": None,
+    "llama-cpp-deepseek-r1": None,
+    "vllm-phi4_mini": "",
+}
+EXPECTED_NOTES = {"vllm-phi4_mini": ["repaired_json"]}  # it writes arguments with Python's literals
 
 
 def calls_for(name):
@@ -70,7 +77,7 @@ def test_the_manual_lists_the_templates_that_are_not_read():
 def test_a_turn_comes_back_equal(name, request):
     if name in NOT_READ:
         request.applymarker(pytest.mark.xfail(reason=NOT_READ[name], strict=True))
-    prompt, output, calls = turn(name, TOOLS, REASONING, "" if name in TWO_TURNS else TEXT, calls_for(name))
+    prompt, output, calls = turn(name, TOOLS, REASONING, OTHER_TEXT.get(name, TEXT), calls_for(name))
     calls = [call for call in calls if call[0] in output]
     if not calls:
         pytest.skip("the template writes no calls")
@@ -79,7 +86,7 @@ def test_a_turn_comes_back_equal(name, request):
         message = pipeline.collect(run_inline(deltas, prompt=prompt, tools=TOOLS))
         assert [(call.name, json.loads(call.arguments)) for call in message.tool_calls] == calls, output
         assert [message.reasoning, message.content.strip(" ")] == written, output
-        assert {note.kind for note in message.notes} <= {"bare_call"}, output
+        assert {note.kind for note in message.notes} <= {"bare_call", *EXPECTED_NOTES.get(name, ())}, output
 
 
 @EACH
@@ -128,7 +135,7 @@ def test_what_a_conversation_quotes_changes_neither_family_nor_start(name, quota
 @EACH
 @pytest.mark.parametrize("bos", ["", "<s>"])
 def test_a_prompt_may_end_in_the_first_words_of_the_turn(name, bos):
-    prompt, output, _ = turn(name, TOOLS, REASONING, "" if name in TWO_TURNS else TEXT, calls_for(name))
+    prompt, output, _ = turn(name, TOOLS, REASONING, OTHER_TEXT.get(name, TEXT), calls_for(name))
     for text, start in ((REASONING, "reasoning"), (TEXT, "content")):
         if text in output:
             begun = bos + prompt + output[: output.index(text) + 9]
