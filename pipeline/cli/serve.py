@@ -58,7 +58,7 @@ def settings_from(options: dict[str, Any]) -> Settings:
 @setting("stall_timeout", _SECONDS, "The longest silence from the upstream.", "SECONDS")
 @setting("drain_timeout", click.FloatRange(min=0), "How long open replies may go on after SIGTERM.", "SECONDS")
 def command(host: str, port: int, workers: int, **options: Any) -> None:
-    """Serve OpenAI and Anthropic clients from an OpenAI-compatible server's raw text."""
+    """Serve OpenAI and Anthropic clients from an OpenAI-compatible server, and parse its output."""
     settings = settings_from(options)
     from pipeline.gateway import server
 

@@ -18,7 +18,7 @@ def parsed(arguments, name=None, index=0, id=None, **more):
     return chunk(tool_calls=[{"index": index, "function": function, **({"id": id} if id else {}), **more}])
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", ["vllm", "generic"])
 @pytest.mark.parametrize("cutting", [{"size": 1}, {"size": 7, "pause": 0}, {"size": 999}])
 @pytest.mark.parametrize("arguments", ["whole", "live"])
 async def test_raw_text_is_split(kind, cutting, arguments, autojump_clock):

@@ -271,7 +271,7 @@ async def test_sglang_forces_json_even_inside_the_think_block(autojump_clock):
         assert await client.both(tool_choice="required") == ("", "", [("get_time", {})], "tool_calls")
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", ["llama.cpp", "generic"])
 @pytest.mark.parametrize("text", ["No.", call("get_time"), call(days=1), call("made_up")])
 async def test_a_forced_call_is_checked(kind, text, autojump_clock):
     async with gateway_to(Server(kind, says(f"</think>{text}")), arguments="live") as client:

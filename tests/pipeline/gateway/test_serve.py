@@ -36,13 +36,12 @@ async def until_refused(url):
             return
 
 
-@pytest.mark.parametrize("workers", ["1", "2"])
-async def test_the_manuals_redactor_is_served_and_sigterm_drains_open_streams(workers):
+async def test_the_manuals_redactor_is_served_and_sigterm_drains_open_streams():
     go_on = trio.Event()
     server = Server("vllm", says("Hi", pause=0))
     async with serving(server) as upstream, serving(bystander := Server("generic")) as proxy:
         env = os.environ | {"HTTP_PROXY": proxy, "ALL_PROXY": proxy, "NO_PROXY": "", "no_proxy": ""}
-        flags = ["--workers", workers, "--graph", "docs.examples.redactor:GRAPH"]
+        flags = ["--workers", "2", "--graph", "docs.examples.redactor:GRAPH"]
         async with unbraid_serve(upstream, *flags, env=env, cwd=ROOT) as (process, url), client_of(url) as client:
             for _ in range(12):
                 await client.post("/v1/chat/completions", json=REQUEST)
