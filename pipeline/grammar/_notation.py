@@ -7,10 +7,9 @@ ends it, and JSON is cut at the same places in every alternative. A `lexeme` may
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import groupby
-from string import Formatter
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, TypeAlias
 
 from pipeline.grammar._errors import GrammarError
 
@@ -27,10 +26,7 @@ class Loose(NamedTuple):
     expression: str
 
 
-def parts_of(marker: str, fields: Mapping[str, str | Loose]) -> list[str | Loose]:
-    """A spelt marker with its fields filled in."""
-    items = Formatter().parse(marker)
-    return [part for text, field, _, _ in items for part in (text, fields[field] if field else "") if part]
+Part: TypeAlias = str | Loose
 
 
 def either(*options: str) -> str:
@@ -50,9 +46,9 @@ def _class(members: Iterable[str], negated: bool) -> str:
     return f"[{'^' * negated}{text}]"
 
 
-def _merged(parts: Iterable[str | Loose]) -> list[str | Loose]:
-    merged: list[str | Loose] = []
-    for part in parts:
+def _merged(parts: Iterable[Part]) -> list[Part]:
+    merged: list[Part] = []
+    for part in filter(None, parts):
         if isinstance(part, str) and merged and isinstance(last := merged[-1], str):
             merged[-1] = last + part
         else:
@@ -64,14 +60,11 @@ class Notation(ABC):
     """Collects the rules of one grammar. Names are made here, so no text of a request is ever part of one."""
 
     _defined_as: ClassVar[str]
-    # Where only one text can follow, llguidance tokenizes it for the model, and fails if that gives an added token that
-    # the grammar does not name. So there is a choice before a wrapper's markers: carriage returns, which are blank and
-    # which no model wants.
-    choice = Loose(r'"\r"*')
 
     def __init__(self, tokens: Mapping[str, str]) -> None:
-        self.tokens = tokens  # the markers that the engine takes as tokens and not as text, each with its expression
-        self._token = re.compile(f"({'|'.join(map(re.escape, sorted(tokens, key=len, reverse=True))) or '(?!)'})")
+        """`tokens` are the markers that the engine takes as tokens and not as text, each with its expression."""
+        self._tokens = tokens
+        self._any_token = re.compile(f"({'|'.join(map(re.escape, sorted(tokens, key=len, reverse=True))) or '(?!)'})")
         self._lines: list[str] = []
         self._names: dict[str, str] = {}  # by body
         self._count = self._size = 0
@@ -87,25 +80,25 @@ class Notation(ABC):
     def lexeme(self, kind: str, *options: str) -> str:
         return self.rule(kind, *options)
 
-    def key(self, *parts: str | Loose) -> str:
+    def key(self, *parts: Part) -> str:
         """The phrase that starts an argument or a member, which many rules will start with."""
         return self.phrase(*parts, kind="key")
 
-    def phrase(self, *parts: str | Loose, kind: str = "text") -> str:
+    def phrase(self, *parts: Part, kind: str = "text") -> str:
         """These in a row, as one lexeme. If tokens are among them, also as those tokens with lexemes between."""
         whole, pieces = self.joined(parts), self.cut(*parts)
         if not pieces:
             return self.lexeme(kind, whole)
         return self.rule(kind, self.lexeme(kind, whole), pieces)
 
-    def cut(self, *parts: str | Loose) -> str:
+    def cut(self, *parts: Part) -> str:
         """These in a row, with each token by its name, or "" if they hold none. A token cannot be part of a lexeme."""
-        stretches: list[list[str | Loose]] = [[]]
+        stretches: list[list[Part]] = [[]]
         tokens = []
-        for part in _merged(parts) if self.tokens else ():
-            for index, piece in enumerate(self._token.split(part) if isinstance(part, str) else [part]):
+        for part in _merged(parts) if self._tokens else ():
+            for index, piece in enumerate(self._any_token.split(part) if isinstance(part, str) else [part]):
                 if isinstance(piece, str) and index % 2:
-                    tokens.append(self.tokens[piece])
+                    tokens.append(self._tokens[piece])
                     stretches.append([])
                 elif piece:
                     stretches[-1].append(piece)
@@ -114,7 +107,12 @@ class Notation(ABC):
         lexemes = [self.lexeme("text", self.joined(stretch)) if stretch else "" for stretch in stretches]
         return " ".join(filter(None, (each for pair in zip(lexemes, [*tokens, ""], strict=True) for each in pair)))
 
-    def joined(self, parts: Iterable[str | Loose]) -> str:
+    def tokens_apart_from(self, words: Collection[str]) -> str:
+        """Any one token that neither holds one of these words nor is part of one, or "" if there is none."""
+        names = [name for token, name in self._tokens.items() if not any(token in w or w in token for w in words)]
+        return either(*names) if names else ""
+
+    def joined(self, parts: Iterable[Part]) -> str:
         return " ".join(self.literal(part) if isinstance(part, str) else part.expression for part in _merged(parts))
 
     def name(self, kind: str) -> str:
@@ -151,7 +149,7 @@ class Gbnf(Notation):
     def __init__(self) -> None:
         super().__init__({})
 
-    def key(self, *parts: str | Loose) -> str:
+    def key(self, *parts: Part) -> str:
         # xgrammar copies a rule of plain text into each rule that starts with it, and compiles every copy.
         return self.rule("key", self.phrase(*parts))
 

@@ -6,10 +6,10 @@ from string import digits
 from typing import Any
 
 from pipeline.grammar._errors import GrammarError
-from pipeline.grammar._layout import Tags, filled, lead
+from pipeline.grammar._layout import Tags
 from pipeline.grammar._notation import Loose
 from pipeline.grammar._shapes import Array, Constant, Object, Scalar, Schemas, Shape, identity
-from pipeline.grammar._text import BLANKS, FreeText
+from pipeline.grammar._text import BLANKS, FreeText, cdata
 from pipeline.grammar._values import Lexemes, Values, raw
 from stages.options import Limits
 from stages.values.alternatives import kind_of
@@ -32,7 +32,7 @@ _DEPTH = Limits().depth
 class RawValues:
     def __init__(self, lexemes: Lexemes, tags: Tags) -> None:
         self.tags, self._lexemes, self._rules = tags, lexemes, lexemes.rules
-        self._closer = tags.padding + filled(tags.closer)
+        self._closer = lexemes.markers.parts(tags.padding + tags.closer)
         self._strings: dict[str, str] = {}
 
     def of(self, values: Values, schemas: Schemas, types: Types) -> dict[str, str]:
@@ -40,7 +40,7 @@ class RawValues:
         by_word: dict[str, list[Shape]] = {}
         for shape in values.shapes.of(schemas):
             by_word.setdefault(self._type_word(_kind(shape)), []).append(shape)
-        options = {word: self._options(values, shapes, types) for word, shapes in by_word.items()}
+        options = {word: self.options(values, shapes, types) for word, shapes in by_word.items()}
         return {word: self._rules.rule("value", *each) for word, each in options.items() if each}
 
     def _type_word(self, kind: str) -> str:
@@ -49,7 +49,7 @@ class RawValues:
             return self.tags.string_type or ""
         return "false" if self.tags.string_type == "true" else kind.replace("integer", "number")
 
-    def _options(self, values: Values, shapes: list[Shape], types: Types) -> list[str]:
+    def options(self, values: Values, shapes: list[Shape], types: Types) -> list[str]:
         rules, options = self._rules, []
         if _STRING in shapes:  # then it must not start as a value does that the parser would give a wrong type
             whole = {kind for shape in shapes for kind in _whole_kinds(shape)}
@@ -58,26 +58,37 @@ class RawValues:
             options.append(self._string(not_first))
             shapes = [shape for shape in shapes if _first_char(shape) in set(not_first)]  # a string spells the rest
         if words := dict.fromkeys(text for shape in shapes for text in self._spellings(shape, types)):
-            options.append(rules.phrase(Loose(rules.lexeme("word", *map(rules.literal, words))), self._closer))
+            options.append(rules.phrase(Loose(rules.lexeme("word", *map(rules.literal, words))), *self._closer))
         for shape in shapes:
             if isinstance(shape, (Array, Object)) or shape in (Scalar("integer"), Scalar("number")):
-                options.append(f"{values.shape(shape)} {rules.phrase(self._closer)}")
+                options.append(f"{values.shape(shape)} {rules.phrase(*self._closer)}")
         return list(dict.fromkeys(options))
 
     def _string(self, not_first: str) -> str:
         """Raw text and its closer. The first character that is not blank is none of `not_first`."""
         if not_first not in self._strings:
-            rules, closer = self._rules, lead(self.tags.closer)
+            rules, tags = self._rules, self.tags
             text = FreeText(rules, self._lexemes.reserved)
-            # A closer that belongs on a line of its own is data in mid-line.
-            more = text.more_with([closer, self.tags.call_end], not_after="\n") if self.tags.padding else text.more()
+            more = text.more_with(tags.mid_line, not_after="\n") if tags.padding else text.more(*self._pair(text))
             value = f"{text.run} {more}"
             if not_first:
                 value = f"{rules.chars(BLANKS)}* ({text.start(not_chars=not_first)} {more})?"
-            options = [rules.phrase(Loose(rules.lexeme("raw", value)), self._closer)]
-            options += [rules.phrase(closer)] if self.tags.padding and not not_first else []  # empty, with one newline
+            options = [rules.phrase(Loose(rules.lexeme("raw", value)), *self._closer)]
+            if tags.has_cdata:
+                options.append(rules.phrase(Loose(cdata(rules)), *self._closer))
+            if tags.padding and not not_first:  # an empty value may have only one newline
+                options.append(self._lexemes.markers.phrase(tags.closer))
             self._strings[not_first] = rules.rule("string", *options)
         return self._strings[not_first]
+
+    def _pair(self, text: FreeText) -> list[str]:
+        """An argument's two tags with text between, as in an XML file. They balance, so the parser takes them for data.
+
+        A padded value has none, because it may hold closers in mid-line, and one of those before a key would end it.
+        """
+        markers, word = self._lexemes.markers, self._lexemes.word
+        key = markers.parts(self.tags.key.removeprefix("{gap}"), key=word, type=word)
+        return [self._rules.joined([*key, Loose(text.any()), *self._closer])] if key else []
 
     def _spellings(self, shape: Shape, types: Types) -> Iterator[str]:
         """The texts for a shape that has only a few values."""

@@ -48,6 +48,11 @@ class Object:
     required: frozenset[str]
     others: Schemas  # for keys that are not declared; empty if the schema does not speak of them
 
+    @property
+    def takes_any_argument(self) -> bool:
+        """Whether a tool's arguments are the model's to name. One that declares nothing at all takes none."""
+        return not self.members and bool(self.others)
+
 
 Shape: TypeAlias = Scalar | Constant | Array | Object
 

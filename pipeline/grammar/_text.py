@@ -7,11 +7,13 @@ in one state, so nothing here recurses, and as few characters as possible mean a
 """
 
 from collections.abc import Collection, Iterable
+from itertools import pairwise
 from string import hexdigits
 
 from pipeline.grammar._notation import Notation, either
 
 BLANKS = " \t\r\n"
+CDATA = "<![CDATA["
 _ALL_BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001))))  # as the parser has them
 _CONTROLS = "".join(map(chr, range(32)))
 
@@ -23,7 +25,8 @@ class FreeText:
         self._rules, self._never = rules, never
         words = list(words)
         self._firsts = "".join(sorted({word[0] for word in words}))
-        self._words = self._cut(words)
+        # Tails do not overlap, so a word is known by its longest stretch in which no other could start.
+        self._words = self._cut(max(self._stretches(word), key=len) for word in words)
         self.run = rules.lexeme("run", self.other_than("") + "*")
 
     def any(self) -> str:
@@ -33,35 +36,43 @@ class FreeText:
         """One character of a run."""
         return self._rules.chars([*self._firsts, *self._never, *chars], negated=True)
 
-    def more(self, *inserts: str) -> str:
-        """What may follow the first run: tails, and these, each with a run after it."""
-        options = [*self._tails(), *(f"{insert} {self.run}" for insert in inserts)]
+    def more(self, *inserts: str, is_sealed: bool = False) -> str:
+        """What may follow the first run: tails, and these, each with a run after it.
+
+        If it `is_sealed`, no single character after it, or at the start of an insert, can finish a word.
+        """
+        tails = [f"{self._almost()} {tail}" for tail in self._tails(are_sealed=True)] if is_sealed else self._tails()
+        options = [*tails, *(f"{insert} {self.run}" for insert in inserts)]
         return self._rules.lexeme("more", *options) + "*" if options else ""
 
     def more_with(self, words: Collection[str], not_after: str) -> str:
         """The same, where these words may stand after all, though only behind a character that is not `not_after`."""
-        # That character could finish a word which lacks only its last one. So only a tail may follow such a one.
-        literal = self._rules.literal
-        almost = self._rules.lexeme("almost", *(literal(word[:-1]) for word in self._words if word[:-1])) + "*"
-        allowed = f"{self.other_than(not_after)} {either(*map(literal, words))} {self.run}"
-        tails = [f"{almost} {tail}" for tail in self._tails(are_finished=True)]
-        return f"{self._rules.lexeme('more', *tails, allowed)}* {almost}"
+        allowed = f"{self.other_than(not_after)} {either(*map(self._rules.literal, words))}"
+        return f"{self.more(allowed, is_sealed=True)} {self._almost()}"
+
+    def _almost(self) -> str:
+        """Any number of words that lack their last character."""
+        return self._rules.lexeme("almost", *(self._rules.literal(word[:-1]) for word in self._words)) + "*"
 
     def start(self, *, not_words: Collection[str] = (), not_chars: str = "") -> str:
         """The first run or tail of a text that starts with no blank, and with none of these."""
         first = self.other_than(_ALL_BLANKS + not_chars + "".join(word[0] for word in not_words))
-        return either(f"{first} {self.run}", *self._tails(also=not_words, not_at=not_chars, are_finished=True))
+        return either(f"{first} {self.run}", *self._tails(also=not_words, not_at=not_chars, are_sealed=True))
+
+    def _stretches(self, word: str) -> list[str]:
+        starts = [index for index, char in enumerate(word) if not index or char in self._firsts]
+        return [word[start:stop] for start, stop in pairwise([*starts, len(word)])]
 
     def _cut(self, words: Iterable[str]) -> list[str]:
         """Each word up to where another could start inside it, unless a shorter word rules it out already."""
-        cut = {word[: next((i for i in range(1, len(word)) if word[i] in self._firsts), None)] for word in words}
+        cut = {self._stretches(word)[0] for word in words}
         return sorted(word for word in cut if not any(word != other and word.startswith(other) for other in cut))
 
-    def _tails(self, *, also: Iterable[str] = (), not_at: str = "", are_finished: bool = False) -> list[str]:
-        """A tail may stop partway through a word, since the next starts afresh. If they `are_finished`, none stops
+    def _tails(self, *, also: Iterable[str] = (), not_at: str = "", are_sealed: bool = False) -> list[str]:
+        """A tail may stop partway through a word, since the next starts afresh. If they `are_sealed`, none stops
         where a word lacks only its last character."""
         words = self._cut([*self._words, *also])
-        unfinished, options = {word[:-1] for word in words if are_finished}, []
+        unfinished, options = {word[:-1] for word in words if are_sealed}, []
         for start in sorted({word[:size] for word in words if word[0] not in not_at for size in range(1, len(word))}):
             onward = (word[len(start)] for word in words if word.startswith(start))
             literal = self._rules.literal(start)
@@ -79,3 +90,10 @@ def json_string(rules: Notation, reserved: Iterable[str]) -> str:
     short = rules.literal("\\") + " " + rules.chars('"\\/bfnrt')
     code = rules.literal("\\u") + f" {rules.chars(hexdigits)}" * 4
     return rules.lexeme("string", f"{quote} {text.run} {text.more(short, code)} {quote}")
+
+
+def cdata(rules: Notation) -> str:
+    """XML's section in which tags are data. Its closer overlaps itself, so it has no tails."""
+    run, other = rules.chars("]", negated=True) + "*", rules.chars("]>", negated=True)
+    more = rules.lexeme("more", f'"]>" {run}', f'"]"+ {other} {run}')
+    return rules.lexeme("cdata", f'{rules.literal(CDATA)} {run} {more}* "]"* "]]>"')

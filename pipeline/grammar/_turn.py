@@ -1,112 +1,98 @@
-"""The turn around the calls: reasoning, and under `tool_choice="auto"` the answer's prose."""
+"""The turn around the calls. Each method gives the root of a grammar, from `calls`: a run of them less its trigger."""
 
-from pipeline.grammar._layout import Layout, Tags, filled, leads, spelt
-from pipeline.grammar._notation import Loose, Notation, either
+from pipeline.grammar._layout import Layout, Tags
+from pipeline.grammar._markers import Markers, filled, leads, spelt
+from pipeline.grammar._notation import Loose, either
+from pipeline.grammar._reasoning import reasoning
 from pipeline.grammar._text import BLANKS, FreeText
 from stages.dialects import AUTO, Dialect
 from stages.options import Start
 
-_QUOTES = "`\"'"
 # An opener directly behind one of these is in no sentence. Many families put no newline before their calls.
 _END_OF_SENTENCE = ".:!?。：！？"
 
 
 class Turn:
-    """Writes the root of a grammar, given `calls`: the expression for a run of calls, less its trigger."""
-
-    def __init__(self, rules: Notation, dialect: Dialect, layout: Layout, start: Start) -> None:
-        self._rules, self._layout, self._start = rules, layout, start
-        # The first pair is written. The parser knows the others too, so they are kept out of the text.
-        think = [(filled(spelt(each.opener)), filled(spelt(each.closer[0]))) for each in dialect.think[:1]]
-        self._opener, self._closer = think[0] if think else ("", "")
-        self._openers = leads(each.opener for each in dialect.think)
-        closers = [closer for each in dialect.think for closer in each.closer]
-        self._closers, self._think_closers = leads(closers), [filled(spelt(closer)) for closer in closers]
-        headers = dialect.headers[0] if dialect.headers else None
-        self._foreign = self._openers[1:] + (
-            tuple(filter(None, (headers.start, headers.channel, headers.recipient))) if headers else ()
-        )
+    def __init__(self, markers: Markers, dialect: Dialect, layout: Layout, start: Start, parallel: bool) -> None:
+        self._markers, self._rules, self._dialect = markers, markers.rules, dialect
+        self._layout, self._start, self._parallel = layout, start, parallel
         # Markup with no meaning, such as the empty answer that a model must write before its calls.
-        self._idle = [] if dialect is AUTO else [filled(spelt(marker)) for marker in dialect.discard]
-        self._blanks = Loose(rules.chars(BLANKS) + "{0,2}")
+        self._idle = () if dialect is AUTO else dialect.discard
 
-    def forced(self, calls: str, repeats: bool) -> str:
-        rules = self._rules
-        trigger = rules.phrase(Loose(rules.chars(" \n") + "{0,3}"), rules.choice, self._layout.trigger)
+    def forced(self, calls: str) -> str:
+        """Reasoning, and then nothing but calls."""
+        rules, layout, think = self._rules, self._layout, self._dialect.think
+        thought = reasoning(self._markers, self._dialect, self._start, layout.trigger) if think else ""
+        thought += "?" if think and self._start != "reasoning" else ""
         before, after = (
-            rules.rule("idle", *map(rules.phrase, markers)) + "{0,2}" if markers else ""
-            for markers in (self._idle, [marker for marker in self._idle if marker not in self._think_closers])
+            rules.rule("idle", *(self._markers.phrase(spelt(each)) for each in idle)) + "{0,2}" if idle else ""
+            for idle in (self._idle, [marker for marker in self._idle if not any(marker in t.closer for t in think)])
         )
-        run = rules.rule("calls", f"{trigger} {calls}") + "+" * repeats
-        reasoning = self._reasoning(may_be_unopened=self._start == "unknown")
-        return " ".join(filter(None, (reasoning, before, run, after, '"\\n"{0,2}')))
+        blanks = Loose(rules.chars(" \n") + "{0,3}")
+        run = rules.rule("calls", f"{rules.phrase(blanks, *self._markers.parts('{choice}'), layout.trigger)} {calls}")
+        run += "+" if self._parallel and layout.trigger and layout.between is None else ""
+        return " ".join(filter(None, (thought, before, run, after, self._markers.phrase("{gap}"))))
 
-    def optional(self, calls: str, repeats: bool) -> str:
-        """Prose, with runs of calls in it. With an unknown start, the prose may turn out to have been reasoning."""
-        rules, trigger = self._rules, self._layout.trigger
-        ends = {marker[-1] for marker in (*self._idle, self._closer * (self._start == "unknown")) if marker}
-        has_own_line = isinstance(self._layout.body, Tags) and self._layout.body.padding
-        not_after = "\n" + _END_OF_SENTENCE * (not has_own_line) + "".join(ends)
-        text = FreeText(rules, [trigger])
+    def optional(self, calls: str) -> str:
+        """Reasoning, and then prose with runs of calls in it.
+
+        With an unknown start, reasoning that has no opener is prose too. No grammar can wait to see which it was.
+        """
+        rules, trigger, think = self._rules, self._layout.trigger, self._dialect.think
+        text, not_after = FreeText(rules, [trigger]), self._before_a_call()
         more = text.more_with([trigger], not_after)
-        prose = Loose(rules.lexeme("prose", f"{text.run} {more}"))
-        mid_line = Loose(text.other_than(not_after + trigger[-1]))
-        in_sentence = rules.cut(prose, mid_line, trigger)
-        tokens = [name for token, name in rules.tokens.items() if token not in trigger]
-        cuts = [f"{prose.expression} {either(*tokens)}"] * bool(tokens) + [in_sentence] * bool(in_sentence)
-        pieces = rules.rule("piece", *cuts) + "* " if cuts else ""
+        prose, mid_line = rules.lexeme("prose", f"{text.run} {more}"), Loose(text.other_than(not_after + trigger[-1]))
 
-        last = pieces + prose.expression
-        run = rules.rule("calls", f"{pieces}{rules.phrase(prose, trigger)} {calls}")
-        answer = rules.rule("answer", f"{run}{'*' if repeats else '?'} {last}")
-        if not self._opener:
+        def cuts(before: str, *not_tokens: str) -> list[str]:
+            """Prose up to a token that is only mentioned. A token cannot be part of a lexeme."""
+            tokens = rules.tokens_apart_from([trigger, *not_tokens])
+            return list(filter(None, (tokens and f"{before} {tokens}", rules.cut(Loose(before), mid_line, trigger))))
+
+        pieces = rules.rule("piece", *cuts(prose)) + "* " if cuts(prose) else ""
+        run = rules.rule("calls", f"{pieces}{rules.phrase(Loose(prose), trigger)} {calls}")
+        answer = rules.rule("answer", f"{run}{'*' if self._parallel else '?'} {pieces}{prose}")
+        if not think:
             return answer
-        thought = f"{self._reasoning(may_be_unopened=False, is_needed=True)} {answer}"
-        if self._start == "reasoning":
-            return thought
+        is_open = self._start == "reasoning"
+        thought = reasoning(self._markers, self._dialect, "reasoning" if is_open else "content", before_prose=True)
+        if is_open:
+            return f"{thought} {answer}"
 
         # An answer with no reasoning before it must not start as reasoning does, or llguidance would follow only it.
-        opening = f"({text.start(not_words=[self._opener])} {more})?"
-        first = Loose(rules.lexeme("prose", f"{rules.chars(BLANKS)}* {opening}"))
-        after_calls = answer if repeats else last
-        options = [thought, first.expression, f"{rules.phrase(first, trigger)} {calls} {after_calls}"]
-        others = [name for token, name in rules.tokens.items() if token not in trigger and token not in self._opener]
-        options += [f"{first.expression} {either(*others)} {answer}"] if others else []
-        options += [f"{cut} {answer}" for cut in [rules.cut(first, mid_line, trigger)] if cut]
-        return either(*options)
+        openers = leads([think[0].opener])
+        first = rules.lexeme("prose", f"{rules.chars(BLANKS)}* ({text.start(not_words=openers)} {more})?")
+        return either(
+            f"{thought} {answer}",
+            first,
+            f"{rules.phrase(Loose(first), trigger)} {calls} {answer if self._parallel else pieces + prose}",
+            *(f"{cut} {answer}" for cut in cuts(first, *openers)),
+        )
 
-    def _reasoning(self, may_be_unopened: bool, is_needed: bool = False) -> str:
-        """Reasoning with its closer. If the prompt has not opened it, it may be left out unless it `is_needed`."""
-        if not self._opener:
-            return ""
-        rules, opener, closer = self._rules, self._opener, self._closer
-        # With an unknown start, an opener in mid-text tells the parser that what came before it was no reasoning.
-        words = self._closers + (self._openers if may_be_unopened else ())
-        text = FreeText(rules, words)
-        # The parser always takes these for quotations. Any other closer must end the reasoning, and then the parser
-        # agrees, because the quote mark that would make it a quotation cannot follow.
-        quotable = (closer, opener) if may_be_unopened else (closer,)
-        more = text.more(either(*(rules.literal(f" {mark}{word}{mark}") for mark in _QUOTES for word in quotable)))
-        thought = Loose(rules.lexeme("thought", f"{text.run} {more}"))
+    def _before_a_call(self) -> str:
+        """The characters behind which an opener starts a call, and is not part of a sentence."""
+        body = self._layout.body
+        has_own_line = isinstance(body, Tags) and body.padding
+        closers = [think.closer[0] for think in self._dialect.think[:1] if self._start == "unknown"]
+        ends = "".join(filled(spelt(marker))[-1] for marker in (*self._idle, *closers))
+        return "\n" + ends + ("" if has_own_line else _END_OF_SENTENCE)
 
-        beginnings: list[tuple[str | Loose, ...]] = []
-        if self._start != "reasoning":
-            beginnings.append((self._blanks, rules.choice, opener, thought))
-        blanks = rules.chars(BLANKS) + "*"
-        if may_be_unopened:  # then an output that starts with a call is a call, and is held to its schema
-            first = text.start(not_words=(*self._foreign, self._layout.trigger))
-            beginnings.append((Loose(f"{blanks} {first} {more}"),))
-        elif self._start == "reasoning" and self._foreign:
-            beginnings.append((Loose(f"{blanks} ({text.start(not_words=self._foreign)} {more})?"),))
-        elif self._start == "reasoning":
-            beginnings.append((thought,))
+    def of_messages(self, calls: str, must_call: bool) -> str:
+        """For a dialect whose output is messages, each with a header that says what it is. Calls come last."""
+        rules, headers = self._rules, self._dialect.headers[0]
+        markup = [headers.start, headers.channel, *headers.message, *headers.end]
+        text, onward = Loose(FreeText(rules, filter(None, markup)).any()), headers.end[0] + headers.start + headers.role
 
-        options = [rules.phrase(*parts, closer) for parts in beginnings]
-        options += [rules.phrase(self._blanks, closer)] if may_be_unopened else []
-        if inner := [name for token, name in rules.tokens.items() if not any(w in token or token in w for w in words)]:
-            rest = f"{either(*inner)} ({thought.expression} {either(*inner)})* {rules.phrase(thought, closer)}"
-            options += [f"{rules.phrase(*parts)} {rest}" for parts in beginnings]
-        for parts in beginnings:  # an opener as a token, and its closer as text
-            if opener in parts and (cut := rules.cut(*parts[:-1])):
-                options.append(f"{cut} {rules.phrase(thought, closer)}")
-        return rules.rule("reasoning", *options) + ("" if is_needed or self._start == "reasoning" else "?")
+        def header(route: str) -> str:
+            if route in headers.message:
+                return route
+            return (headers.channel or f" {headers.recipient}") + route + headers.message[0]
+
+        routes = headers.reasoning + (() if must_call else headers.content)
+        messages = rules.rule("message", *(rules.phrase(header(route), text, onward) for route in routes))
+        ends = rules.rule("end", *map(rules.phrase, headers.end))
+        last = [f"{calls} {ends}?"]
+        for route in () if must_call else headers.content:
+            last += [rules.phrase(header(route), text, end) for end in ("", *headers.end)]
+        first = [rules.phrase(text, onward)] if self._start == "reasoning" else []
+        first += [f"{rules.phrase(headers.start + headers.role)}?"] if self._start != "reasoning" else []
+        return " ".join([*first, f"{messages}*", either(*last)])

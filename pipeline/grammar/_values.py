@@ -7,7 +7,8 @@ from functools import cached_property
 from string import ascii_letters, digits
 
 from pipeline.grammar._errors import GrammarError
-from pipeline.grammar._notation import Loose, Notation, either
+from pipeline.grammar._markers import Markers, verbatim
+from pipeline.grammar._notation import Loose, Part, either
 from pipeline.grammar._order import Member, Orders
 from pipeline.grammar._shapes import Array, Constant, Object, Schemas, Shape, Shapes, identity
 from pipeline.grammar._text import FreeText, json_string
@@ -21,10 +22,8 @@ _BARE_KEY = re.compile(r"[\w$@#./-]+(?: [\w$@#./-]+)*")
 class Lexemes:
     """What all of a grammar's JSON shares. No string in it holds one of the `reserved` words unescaped."""
 
-    def __init__(self, rules: Notation, orders: Orders, reserved: Sequence[str]) -> None:
-        self.rules, self.orders, self.reserved = rules, orders, reserved
-        # Bounded, so that a model cannot go on with blanks for ever.
-        self.indent = Loose(rules.lexeme("indent", '"\\n"{0,2} ' + rules.chars(" \t") + "{0,20}"))
+    def __init__(self, markers: Markers, orders: Orders, reserved: Sequence[str]) -> None:
+        self.markers, self.rules, self.orders, self.reserved = markers, markers.rules, orders, reserved
 
     @cached_property
     def string(self) -> str:
@@ -35,10 +34,10 @@ class Lexemes:
         return self.opening(",")
 
     def opening(self, mark: str) -> str:
-        return self.rules.phrase(mark, self.indent)
+        return self.markers.phrase(verbatim(mark) + "{indent}")
 
     def closing(self, bracket: str) -> str:
-        return self.rules.closing(self.rules.phrase(self.indent, bracket))
+        return self.rules.closing(self.markers.phrase("{indent}" + verbatim(bracket)))
 
     @cached_property
     def integer(self) -> str:
@@ -62,15 +61,18 @@ class Lexemes:
         first, other = self.rules.chars(ascii_letters + "_"), self.rules.chars(ascii_letters + digits + "_.-")
         return Loose(f"{first} {other}{{0,63}}")
 
-    def key(self, name: str) -> str:
-        return self._key(self.spelling(name))
+    def member(self, name: str, value: str) -> str:
+        return self._member(value, self.spelling(name))
 
-    def free_key(self, is_argument: bool) -> str:
-        """A key of the model's choosing."""
-        return self._key('"', self.word, '"') if is_argument else self._key(Loose(self.string))
+    def free_member(self, value: str, is_argument: bool) -> str:
+        """One with a key of the model's choosing."""
+        return self._member(value, '"', self.word, '"') if is_argument else self._member(value, Loose(self.string))
 
-    def _key(self, *parts: str | Loose) -> str:
-        return self.rules.key(*parts, ":", Loose('" "?'))
+    def _member(self, value: str, *key: Part) -> str:
+        return f"{self.rules.key(*key, *self.markers.parts(':{space}'))} {value}"
+
+    def item(self, value: str) -> str:
+        return value
 
     def one_of(self, scalars: Sequence[str]) -> str:
         return self.rules.lexeme("scalar", *scalars)
@@ -94,21 +96,19 @@ class Lexemes:
 class BareLexemes(Lexemes):
     """The same for Gemma's notation, where keys have no quotes, and a string is raw text between two markers."""
 
-    def __init__(self, rules: Notation, orders: Orders, reserved: Sequence[str], quote: str) -> None:
-        super().__init__(rules, orders, [*reserved, quote])
+    def __init__(self, markers: Markers, orders: Orders, quote: str) -> None:
+        super().__init__(markers, orders, [quote])
         self._quote = quote
 
     @cached_property
     def string(self) -> str:
         return self.rules.phrase(self._quote, Loose(FreeText(self.rules, self.reserved).any()), self._quote)
 
-    def key(self, name: str) -> str:
-        if not _BARE_KEY.fullmatch(name):
-            raise GrammarError(f"the key {name!r} cannot be written without quotes")
-        return self._key(name)
+    def member(self, name: str, value: str) -> str:
+        return self._member(value, bare_key(name))
 
-    def free_key(self, is_argument: bool) -> str:
-        return self._key(self.word)
+    def free_member(self, value: str, is_argument: bool) -> str:
+        return self._member(value, self.word)
 
     def one_of(self, scalars: Sequence[str]) -> str:
         return self.rules.rule("scalar", *scalars)  # a string may have tokens in it
@@ -117,6 +117,12 @@ class BareLexemes(Lexemes):
         if not isinstance(value, str):
             return super().constant(value)
         return self.rules.phrase(self._quote, raw(value, self.reserved), self._quote)
+
+
+def bare_key(name: str) -> str:
+    if not _BARE_KEY.fullmatch(name):
+        raise GrammarError(f"the key {name!r} cannot be written without quotes")
+    return name
 
 
 def raw(text: str, reserved: Sequence[str]) -> str:
@@ -141,27 +147,32 @@ class Values:
         if key in self._names:
             return self._names[key]
         shapes = self.shapes.of(schemas)
-        if not any(isinstance(shape, (Array, Object)) for shape in shapes):
-            return self.lexemes.one_of(list(dict.fromkeys(map(self.shape, shapes)))) if shapes else None
+        containers = [shape for shape in shapes if isinstance(shape, (Array, Object))]
+        scalars = self.scalars([shape for shape in shapes if not isinstance(shape, (Array, Object))], schemas)
+        if not containers:
+            return scalars
         self._names[key] = name = self.rules.name("value")  # named first, since it may hold itself
-        self.rules.define(name, " | ".join(dict.fromkeys(map(self.shape, shapes))))
+        self.rules.define(name, " | ".join(dict.fromkeys(filter(None, (scalars, *map(self.shape, containers))))))
         return name
+
+    def scalars(self, shapes: list[Shape], schemas: Schemas) -> str | None:
+        return self.lexemes.one_of(list(dict.fromkeys(map(self.shape, shapes)))) if shapes else None
 
     def shape(self, shape: Shape) -> str:
         if isinstance(shape, Array):
             return self._array(shape)
         if isinstance(shape, Object):
-            return self.object(shape, None if shape.members else self.lexemes.free_key(is_argument=False))
+            return self.object(shape)
         return self.lexemes.constant(shape.value) if isinstance(shape, Constant) else self.lexemes.scalar(shape.kind)
 
-    def object(self, shape: Object, free_key: str | None) -> str:
-        """An object with its declared keys or, given the expression for one, with keys of the model's choosing."""
+    def object(self, shape: Object, is_arguments: bool = False) -> str:
+        """An object with its declared keys or, if it has none, with keys of the model's choosing."""
         lexemes, close = self.lexemes, self.lexemes.closing("}")
-        if free_key and (value := self.value(shape.others)):
-            member = f"{free_key} {value}"
+        if (shape.takes_any_argument if is_arguments else not shape.members) and (value := self.value(shape.others)):
+            member = lexemes.free_member(value, is_arguments)
             return f"{lexemes.opening('{')} ({member} ({lexemes.comma} {member})*)? {close}"
         members = [
-            Member(f"{lexemes.key(key)} {value}", key in shape.required)
+            Member(lexemes.member(key, value), key in shape.required)
             for key, schemas in shape.members.items()
             if (value := self.value(schemas))
         ]
@@ -169,7 +180,8 @@ class Values:
 
     def _array(self, shape: Array) -> str:
         comma, close = self.lexemes.comma, self.lexemes.closing("]")
-        slots = [self.value(schemas) for schemas in (*(shape.first or [shape.rest]), shape.rest)]
+        values = (self.value(schemas) for schemas in (*(shape.first or [shape.rest]), shape.rest))
+        slots = [value and self.lexemes.item(value) for value in values]
         if None in slots:  # the array must end before an item that cannot be written
             slots = slots[: slots.index(None) + 1]
         *first, rest = slots

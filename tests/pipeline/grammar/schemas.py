@@ -1,8 +1,11 @@
 """Random tools, with odd names, keys and constants."""
 
+import re
 from functools import cache
 
 from pipeline import grammar
+from pipeline.grammar._layout import layout_of
+from stages.dialects import Elements
 from tests.pipeline.grammar.engine import tool
 
 _NAMES = ("f", "f2", "get.it", "a b", 'q"\\', "名前", "x::=y|z", "#1", "[a-z]*")
@@ -22,7 +25,16 @@ def random_tools(rng, dialect):
     """Tools that the dialect can spell. Few dialects can spell every name and key."""
     names = [name for name in _NAMES if _has_grammar(dialect, name, "k")]
     keys = [key for key in _KEYS if _has_grammar(dialect, "f", key)]
-    return [_tool(name, keys, rng) for name in rng.sample(names, rng.randint(1, 2))]
+    while True:
+        tools = [_tool(name, keys, rng) for name in rng.sample(names, rng.randint(1, 2))]
+        if not isinstance(layout_of(dialect).body, Elements) or _suits_elements(tools, dialect):
+            return tools
+
+
+def _suits_elements(tools, dialect):
+    """No key is the model's choice, and what a place inside a list or an object holds is plain from its schema."""
+    has_free_keys = "{0,63}" in grammar.lark(tools, dialect=dialect)
+    return not (has_free_keys or re.search(r"prefixItems|\[1, 'a'\]|'k': None", str(tools)))
 
 
 @cache

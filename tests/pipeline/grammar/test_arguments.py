@@ -9,6 +9,7 @@ import pytest
 import pipeline
 from pipeline import grammar
 from tests.pipeline.grammar.engine import NOTATIONS, WRITERS, acceptor, calls_in, tool
+from tests.rendering import STYLES
 
 INTEGER, STRING = {"type": "integer"}, {"type": "string"}
 both = pytest.mark.parametrize("notation", NOTATIONS)
@@ -170,6 +171,21 @@ def test_a_bare_value_cannot_hold_what_would_end_it(notation):
     for text in ("x\n<parameter=b>\ny", "x\n</parameter>\ny", "x\n</function>\ny", "<function=f>", "</tool_call>"):
         assert not allows({"a": text}), text
     assert allows({"a": "<tool_call> <parameter> x</function> </think>\n"})
+
+
+@both
+def test_a_value_may_hold_tags_that_balance(notation):
+    offered = tool(path=STRING, text=STRING)
+    accepts, pair = (
+        acceptor(notation([offered], dialect="minimax", start="content")),
+        '<parameter name="path">b</parameter>',
+    )
+    for text in (pair, f"<x>\n  {pair}\n  {pair}\n</x>\n"):
+        output = STYLES["minimax"].calls([("f", {"path": "a", "text": text})])
+        assert accepts(output)
+        assert calls_in(pipeline.parse(output, tools=[offered])) == [("f", {"path": "a", "text": text})]
+    for text in ('<parameter name="path">b', "b</parameter>", f"a</parameter>{pair}"):
+        assert not accepts(STYLES["minimax"].calls([("f", {"text": text})]))
 
 
 ODD = ['a"b', "a\\", "a b", "' | x", '" | [^a]* | "', "x ::= y", "#a", "//a", "[a-z]+", "{0}", "名😀", "\x01f", "\x9b1"]

@@ -53,3 +53,13 @@ def test_each_key_comes_at_most_once_and_the_required_ones_come(dialect):
     for keys in (keys for size in range(6) for keys in itertools.product("abcd", repeat=size)):
         is_valid = len(set(keys)) == len(keys) and {"a", "b"} <= set(keys)
         assert engine.accepts(WRITERS[dialect]("f", [(key, 1) for key in keys])) == is_valid, keys
+
+
+@pytest.mark.parametrize("thought", ["", '"', 'Say "hi"', "<b>", "It ends at `</think>`, or so.", "a '</think>'"])
+def test_under_auto_a_quoted_closer_does_not_end_reasoning(thought):
+    text = grammar.gbnf([tool(required="a", a={"type": "integer"})], "auto", "hermes", "content")
+    engine, write = Xgrammar(text, walks.Vocabulary(DIALECTS["hermes"])), WRITERS["hermes"]
+    assert engine.accepts(f"<think>{thought}</think>{write('f', {'a': 1})}")
+    assert engine.accepts(f"<think>{thought}</think>`Hi`")
+    assert not engine.accepts(f"<think>{thought}</think>{write('f', {})}")
+    assert not engine.accepts(f"<think>{thought}")

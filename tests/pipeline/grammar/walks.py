@@ -8,8 +8,9 @@ from functools import cache
 import llguidance
 
 from pipeline import grammar
-from pipeline.grammar._layout import Tags, filled, layout_of, spelt
-from stages.dialects import AUTO, DIALECTS, BareObject
+from pipeline.grammar._layout import Tags, layout_of
+from pipeline.grammar._markers import filled, spelt
+from stages.dialects import AUTO, DIALECTS, BareObject, Elements
 from stages.prompts import _generation
 from tests.pipeline.grammar import schemas, strict
 from tests.pipeline.grammar.engine import matcher, tool
@@ -20,7 +21,7 @@ _PIECES = [
     *("null", "None", "true", "True", "1e5", "0.5", "{}", "[]", "()", "\\u", "\\ud83d", "é", "\u2028", "\xa0", "😀"),
     *" \n\t\r<>/`'\"\\{}[],:-.01a",
 ]
-_TAG = re.compile(r"｜\w+｜|<[^<>\s\[\]=]+>|\[/?[A-Z_]+\]")
+_TAG = re.compile(r"\]<\]minimax\[>\[|｜\w+｜|<[^<>\s\[\]=]+>|\[/?[A-Z_]+\]")
 
 
 def _generations():
@@ -50,6 +51,9 @@ class Vocabulary:
         endings = [filled(each, **fields) for each in (layout.end, layout.closed)] + think[:1]
         endings += [body.padding + filled(body.closer), filled(body.closer)] if isinstance(body, Tags) else []
         endings += [body.quote] if isinstance(body, BareObject) else []
+        endings += [body.prefix + "</"] if isinstance(body, Elements) else []
+        endings += [filled(layout.between or ""), filled(layout.heads[0], **fields)]
+        endings += ["<![CDATA[", "]]>", "]]"] if getattr(body, "has_cdata", False) else []
         starts = [layout.opened, *layout.heads, getattr(body, "key", "")]
         markers = list(filter(None, (*endings, *think, layout.trigger, *(filled(each, **fields) for each in starts))))
         liked = [*_PIECES, *(each for text in markers for each in (text, text[:-1], f"\n{text}\n", f" `{text}`"))]
@@ -102,17 +106,17 @@ def walk(engine, vocabulary, rng, lead="", is_eager=False):
     while True:
         allowed = engine.allowed()
         assert allowed, f"a dead end after {data!r}"
-        assert len(data) < 100_000, f"no end to {data[:2000]!r}"
+        assert len(data) < 100_000, f"no end to {data[-2000:]!r}"
         hurry = rng.random() < 0.08 + 0.8 * min(len(data) / patience, 1)
         if vocabulary.end in allowed and (is_eager or hurry or len(allowed) == 1 or rng.random() < 0.3):
             return data.decode()
         wanted = vocabulary.closing if hurry else vocabulary.liked if rng.random() < 0.8 else ()
         # An engine may allow bytes that are not UTF-8, which a server turns into other text.
         allowed = [token for token in allowed if token != vocabulary.end]
-        allowed = [token for token in allowed if not 127 < token < 256] or allowed
+        allowed = [token for token in allowed if not 127 < token < 256 or len(allowed) < 30] or allowed
         # Often the only one that is liked is a blank, and then the others deserve their turn.
         choices = [token for token in allowed if token in wanted]
-        token = rng.choice(choices if len(choices) > 2 or (choices and rng.random() < 0.6) else allowed)
+        token = rng.choice(choices if choices and rng.random() < (0.95 if len(choices) > 2 else 0.6) else allowed)
         engine.take(token)
         data += vocabulary.tokens[token]
 
@@ -122,7 +126,7 @@ def run(name, seed, engine, notation, count):
     rng, dialect = random.Random(f"{name} {seed}"), GENERATIONS[name]
     tools, layout = schemas.random_tools(rng, dialect), layout_of(dialect)
     start = rng.choice(("reasoning", "content", "unknown")[not dialect.think :])
-    is_forced = rng.random() < 0.75 or not layout.is_reserved
+    is_forced = rng.random() < 0.75 or not (layout.is_reserved and layout.trigger)
     vocabulary, named = Vocabulary(dialect, notation is grammar.lark and rng.random() < 0.5), {}
     if vocabulary.added:
         named["tokens"] = {token: vocabulary.first_added + index for index, token in enumerate(vocabulary.added)}
@@ -140,6 +144,7 @@ def run(name, seed, engine, notation, count):
         try:
             calls += strict.check(text, tools, dialect, start, prose)
         except Exception as error:
+            error.case = text, tools, dialect, start, prose
             error.add_note(f"{name}, seed {seed}, start {start}: {text!r}\n{tools}")
             raise
     return calls

@@ -1,0 +1,55 @@
+"""Reasoning: any text, up to the marker that closes it."""
+
+from pipeline.grammar._markers import Markers, filled, leads, spelt
+from pipeline.grammar._notation import Gbnf, Loose, Part, either
+from pipeline.grammar._text import BLANKS, FreeText
+from stages.dialects import Dialect
+from stages.options import Start
+
+_QUOTES = "`\"'"
+
+
+def reasoning(markers: Markers, dialect: Dialect, start: Start, trigger: str = "", before_prose: bool = False) -> str:
+    """The rule for reasoning and its closer.
+
+    With an unknown start it may lack its opener, but then it cannot start with the `trigger` of a call. The dialect's
+    first pair of markers is written. The parser knows the others too, so they are kept out of the text.
+    """
+    rules, think = markers.rules, dialect.think[0]
+    opener, closer, blanks = spelt(think.opener), spelt(think.closer[0]), rules.chars(BLANKS)
+    openers = leads(each.opener for each in dialect.think)
+    # With an unknown start, an opener in mid-text tells the parser that what came before it was no reasoning.
+    words = leads(marker for each in dialect.think for marker in each.closer) + openers * (start == "unknown")
+    text = FreeText(rules, words)
+    # The parser always takes these for quotations. Any other closer ends the reasoning.
+    quotable = [filled(marker) for marker in (closer, opener)[: 1 + (start == "unknown")]]
+    quoted = either(*(rules.literal(f" {mark}{word}{mark}") for mark in _QUOTES for word in quotable))
+    # Prose may start with a quote mark, so an engine with no lexer could take a quoted closer for the end.
+    looks_behind = before_prose and isinstance(rules, Gbnf)
+    more = text.more(quoted, is_sealed=looks_behind)
+    thought = Loose(rules.lexeme("thought", f"{text.run} {more}"))
+
+    # An output that starts with one of these is read as another family's.
+    foreign = [word for word in openers if word not in leads([think.opener])]
+    foreign += [word for each in dialect.headers for word in (each.start, each.channel, each.recipient) if word]
+    beginnings: list[list[Part]] = []
+    if start != "reasoning":
+        beginnings.append([Loose(blanks + "{0,2}"), *markers.parts("{choice}" + opener), thought])
+    if start == "unknown":
+        beginnings.append([Loose(f"{blanks}* {text.start(not_words=[*foreign, *filter(None, [trigger])])} {more}")])
+    elif start == "reasoning":
+        beginnings.append([Loose(f"{blanks}* ({text.start(not_words=foreign)} {more})?") if foreign else thought])
+
+    ending = markers.parts(closer)
+    if looks_behind:
+        quote, no_quote, no_space = rules.chars(_QUOTES), rules.chars(_QUOTES, True), rules.chars(" ", True)
+        unquoted = Loose(either(no_quote, f"{no_space} {quote}", quoted))
+        options = [rules.phrase(*parts, unquoted, *ending) for parts in beginnings]
+        options += [rules.phrase(*parts[:-1], Loose(quote + "?"), *ending) for parts in beginnings]
+    else:
+        options = [rules.phrase(*parts, *ending) for parts in beginnings]
+    options += [rules.phrase(Loose(blanks + "{0,2}"), *ending)] if start == "unknown" else []
+    if inner := rules.tokens_apart_from(words):  # a token cannot be part of a lexeme, so the text around it is cut
+        rest = f"{inner} ({thought.expression} {inner})* {rules.phrase(thought, *ending)}"
+        options += [f"{rules.phrase(*parts)} {rest}" for parts in beginnings]
+    return rules.rule("reasoning", *options)
