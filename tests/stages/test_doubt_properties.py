@@ -98,18 +98,20 @@ def test_a_quoted_call_never_runs_and_a_real_one_beside_it_does(name):
 
 WHOLE = ("run", {"cmd": "grep x\\d+ log", "n": 2, "env": {"a": [1, True, None], "b": "c"}})
 SIBLING = ("ping", {})
-CLOSER = re.compile(r"</[^<>]*>|<tool_call\|>|<[^<>]*end[^<>]*>|<\|close\|>\w+<\|sep\|>", re.IGNORECASE)
+CLOSER = re.compile(
+    r"(?:\]<\]minimax\[>\[)?</[^<>]*>|<tool_call\|>|<[^<>]*end[^<>]*>|<\|close\|>\w+<\|sep\|>", re.IGNORECASE
+)
 ENVELOPE = json.dumps({"name": WHOLE[0], "arguments": WHOLE[1]})
 ARGUMENTS, ENV = json.dumps(WHOLE[1]), json.dumps(WHOLE[1]["env"])
 
 # Each is a piece of a rendered call, and what a model writes in its place.
 SLIPS = [
-    ("true", "True"),
-    ("null", "None"),
+    (", true", ", True"),
+    (", null", ", None"),
     (ENV, repr(WHOLE[1]["env"])),
     (ARGUMENTS, repr(WHOLE[1])),
     (ENVELOPE, repr(json.loads(ENVELOPE))),
-    ("null]", "null,]"),
+    (", null]", ", null,]"),
     (ENV, ENV[:-1] + ",}"),
     (ARGUMENTS, ARGUMENTS[:-1] + ", }"),
     (ENVELOPE, ENVELOPE[:-1] + ",}"),

@@ -1,5 +1,6 @@
 """Properties of the parser, on seeded random cases. For a longer run, set UNBRAID_ROUNDS=100."""
 
+import itertools
 import json
 import random
 
@@ -93,7 +94,8 @@ def test_rendered_calls_come_back_equal_under_any_cut(name):
 def test_an_output_cut_anywhere_gives_only_whole_calls_and_leaks_no_arguments(name):
     calls = [("run", {"cmd": "rm -rf build/tmp", "n": 12}), ("run", {"cmd": "rm -rf cache/old", "n": 34})]
     text, dialect = STYLES[name].turn("Plan.", calls), STYLES[name].dialects[-1]
-    endings = [(end, finish) for end in range(len(text)) for finish in ("length", "stop", None)]
+    # Only the end of the turn closes Beam's last call, so that call is whole after any of its arguments.
+    endings = list(itertools.product(range(len(text)), ["length"] if name == "beam" else ["length", "stop", None]))
     for end, finish in some(random.Random(name), endings, 40):
         message = pipeline.parse(text[:end], tools=TOOLS, dialect=dialect, start="content", finish=finish)
         found, case = calls_of(message), (text[:end], finish)
