@@ -13,7 +13,8 @@ from stages.spans import Place, Quoted, Setting, Within
 _CLOSING = {'"': '"', "'": "'", "“": "”", "‘": "’", "「": "」", "«": "»", "„": "“"}
 _SPANS_LINES = '"“「«„'
 _ELEMENTS = ("pre", "code", "blockquote", "think")
-_MOST_BEHIND = 768  # characters that may wait to be read
+_STRIDE = 4096  # characters that are skipped at once
+_MOST_BEHIND = 1024  # characters that may wait to be read
 _DEEPEST = 16  # quotations that are followed inside one another
 
 _TOKEN = (
@@ -217,14 +218,16 @@ def reopens(before: str, after: str) -> bool:
 
 def _skip_ahead(text: str, pos: int, stop: int) -> int:
     """With no quotation open, the start of the first line that could leave one open at `stop`."""
-    end = min(stop, pos + 8192)
-    for mark in ("```", "~~~"):
-        if (at := text.find(mark[0], pos, end)) >= 0 and (at := text.find(mark, at, end)) >= 0:
-            end = at
-    if (at := text.find("<", pos, end)) >= 0 and (match := _find_element(text, at, end)):
-        end = match.start()
-    pos = max(pos, text.rfind("\n\n", pos, end))
-    for mark in '"' if text.isascii() else _SPANS_LINES:
-        if (at := text.find(mark, pos, end)) >= 0:
-            end = at
-    return max(pos, text.rfind("\n", pos, end))
+    ahead = text[pos : stop if stop - pos < _STRIDE else pos + _STRIDE]
+    if "`" in ahead:
+        ahead = ahead.partition("```")[0]
+    if "~" in ahead:
+        ahead = ahead.partition("~~~")[0]
+    if "<" in ahead and (match := _find_element(ahead)):
+        ahead = ahead[: match.start()]
+    paragraph = ahead.rpartition("\n\n")[0]
+    ahead = ahead[len(paragraph) :]
+    for mark in '"' if ahead.isascii() else _SPANS_LINES:
+        if mark in ahead:
+            ahead = ahead.partition(mark)[0]
+    return pos + len(paragraph) + len(ahead.rpartition("\n")[0])
