@@ -2,35 +2,10 @@
 
 import json
 
-import pytest
-
 import pipeline
 from pipeline.testing import check_cuts
-from tests.invariants import strict
-from tests.rendering import envelope, glm, hermes, invoke, tool, xml
-
-TOOLS = [tool("run", ["cmd"], cmd="string", n="integer"), tool("ping")]
-X, J, B = xml("run", {"cmd": "ls"}), hermes("run", {"cmd": "ls"}), envelope("run", {"cmd": "ls"})
-OTHER = xml("other", {})
-LS = {"cmd": "ls"}
-OPEN = "<tool_call>\n<function=run>\n<parameter=cmd>\n"
-CLOSE = "\n</parameter>\n</function>\n</tool_call>"
-SAME = object()
-
-
-def case(text, reasoning="", content="", calls=(), notes=None, **options):
-    """`SAME` stands for the whole text. `notes` is the set of their kinds, where it matters."""
-    reasoning, content = (text if each is SAME else each for each in (reasoning, content))
-    return pytest.param(text, (reasoning, content, list(calls)), notes, options, id=repr(text)[1:60])
-
-
-def thinking(text, *more, **options):
-    return case(text, *more, start="reasoning", **options)
-
-
-def value(text, **options):
-    return case(OPEN + text + CLOSE, calls=[{"cmd": text}], notes="", **options)
-
+from tests.rendering import envelope, glm, hermes, invoke, xml
+from tests.stages.meaning import LS, OPEN, OTHER, SAME, TOOLS, B, J, X, case, cases, check, thinking, value
 
 REASONING = [
     case("\n <think>a</think>b", "a", "b"),
@@ -199,22 +174,9 @@ ENDS = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("text", "expected", "notes", "options"), REASONING + DEFERRAL + DAMAGE + VALUES + MENTIONS + BARE + ENDS
-)
+@cases(REASONING, DEFERRAL, DAMAGE, VALUES, MENTIONS, BARE, ENDS)
 def test_text_means(text, expected, notes, options):
-    options = {"tools": TOOLS, "start": "content"} | options
-    in_every_cut = options.pop("cuts", True)
-    for mode in ("whole", "live"):
-        if in_every_cut:
-            message = check_cuts(text, arguments=mode, **options)
-        else:
-            message = pipeline.collect(pipeline.testing.run_inline(text, arguments=mode, **options))
-        assert (message.reasoning, message.content, [strict(call.arguments) for call in message.tool_calls]) == expected
-        if notes is not None:
-            assert {note.kind for note in message.notes} == set(notes.split())
-        for note in message.notes:
-            assert text.startswith(note.raw, note.offset)
+    check(text, expected, notes, options)
 
 
 def test_a_stranded_run_is_parsed_into_its_note():

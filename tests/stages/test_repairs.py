@@ -1,0 +1,80 @@
+"""Slips that have one reading are repaired, with a note. The rest are refused, with a note."""
+
+from tests.rendering import invoke
+from tests.stages.meaning import LS, OPEN, SAME, B, J, X, case, cases, check
+
+ARGUMENTS = '{"cmd": "ls"}'
+
+
+def wrapped(body, *calls, **options):
+    return case(f"<tool_call>{body}</tool_call>", calls=calls, **options)
+
+
+def arguments(text, *calls, **options):
+    return wrapped(f'{{"name": "run", "arguments": {text}}}', *calls, **options)
+
+
+JSON = [
+    arguments('{"cmd": "ls", "n": None}', LS | {"n": None}, notes="repaired_json"),
+    arguments("{'cmd': 'it\\'s', 'n': (1, True,),}", {"cmd": "it's", "n": [1, True]}, notes="repaired_json"),
+    arguments('{"cmd": "\\d\\n\\1", "n": ["\\w\\/"]}', {"cmd": "\\d\n\\1", "n": ["\\w/"]}, notes="repaired_json"),
+    arguments('{\\"cmd\\": \\"ls\\", \\"n\\": [\\"a\\"]}', LS | {"n": ["a"]}, notes="repaired_json"),
+    arguments('{\n  "cmd": "ls",\n  "n": 6\n\n  }', LS | {"n": 6}, notes=""),
+    arguments('{"cmd": "\\bword\\d"}', notes="malformed_call"),
+    arguments('{"cmd": "ls", "n": 1 + 2}', notes="malformed_call"),
+    arguments('{"cmd": "a" "b"}', notes="malformed_call"),
+    wrapped('{"name": "run", "arguments": {"cmd": "ls"', notes="malformed_call"),
+    case(f'<tool_call>{{"name": "run", "arguments": {ARGUMENTS}', notes="cut_off_call"),
+]
+ENVELOPES = [
+    *(
+        wrapped(f'{{"{key}": "run", "args": {ARGUMENTS}}}', LS, notes="repaired_envelope")
+        for key in ("tool", "tool_call")
+    ),
+    wrapped(f'{{"params": {ARGUMENTS}, "tool_name": "run"}}', LS, notes="repaired_envelope"),
+    wrapped(f'{{"name": "run", "arguments": {ARGUMENTS}, "n": 2}}', LS | {"n": 2}, notes="repaired_envelope"),
+    wrapped(f'{{"id": "a", "type": "function", "function": {B}}}', LS, notes="repaired_envelope"),
+    wrapped(f'{{"tool_calls": [{B}, {B}]}}', LS, LS, notes="repaired_envelope"),
+    wrapped('{"name": "run", "cmd": "ls", "mode": 1}', notes="malformed_call"),
+    case('{"name": "run", "cmd": "ls"}', calls=[LS], notes="bare_call repaired_envelope"),
+    case(f'{{"tool_calls": [{{"id": "call_1", "type": "function", "function": {B}}}]}}', calls=[LS]),
+    case(f"```json\n[{B}, {B}]\n```", calls=[LS, LS]),
+    case('{"tool_calls": []}', content=SAME, notes=""),
+]
+BODIES = [
+    wrapped('run(cmd="ls")', LS, notes="repaired_envelope"),
+    wrapped('\n[run(cmd="ls"), ping()]\n', LS, {}),
+    wrapped(invoke("run", LS), LS, notes="repaired_envelope"),
+    wrapped('run("ls")', notes="malformed_call"),
+    case(f"<minimax:tool_call>{B}</minimax:tool_call>", calls=[LS]),
+    case('run(cmd="ls")\nping()', calls=[LS, {}], notes="bare_call"),
+    case('run(cmd="ls")\nThat lists them.', content=SAME),
+    case('run(cmd="ls")', content=SAME, finish="length"),
+    case('```python\nrun(cmd="ls")\n```', content=SAME),
+    case('[run(cmd=a + "b"), run(cmd="ls"), other()]', calls=[LS], notes="malformed_call unknown_tool bare_call"),
+    case("[run(cmd=a)]", content=SAME, notes="malformed_call"),
+    case(
+        f'{B}; {{"name": "run", "arguments": {{"cmd": oops}}}}; {B}', calls=[LS, LS], notes="malformed_call bare_call"
+    ),
+    case(X.replace("cmd>", "cmd>  "), calls=[LS], notes=""),
+    case('<|tool_call>call:run{cmd:7,n:<|"|>2<|"|>}<tool_call|>', calls=[{"cmd": "7", "n": 2}], notes=""),
+]
+NAMES = [
+    *(case(J.replace("run", name), calls=[LS], notes="repaired_name") for name in ("RUN", "functions.run", "run:0")),
+    case(B.replace("run", "functions.Run"), calls=[LS], notes="repaired_name bare_call"),
+    case(J.replace("run", "runner"), calls=[LS], notes="unknown_tool"),
+]
+COUNTED = [
+    case(
+        f"{OPEN[:-5]}x>\n1\n</parameter>\n</function>\n</tool_call>",
+        calls=[{"x": 1}],
+        notes="undeclared_argument missing_argument",
+    ),
+    case("<think>a", "a", notes="unclosed_reasoning", finish="length"),
+    case("<think>a</think>b", "a", "b", notes=""),
+]
+
+
+@cases(JSON, ENVELOPES, BODIES, NAMES, COUNTED)
+def test_text_means(text, expected, notes, options):
+    check(text, expected, notes, options)
