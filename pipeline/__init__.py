@@ -25,9 +25,9 @@ from stages.events import (
     Step,
     ToolCall,
 )
+from stages.items import Finish
 from stages.options import Limits
 from stages.prompts import dialect_of, start_of
-from stages.spans import Finish
 
 if TYPE_CHECKING:
     from pipeline import grammar as grammar

@@ -15,8 +15,8 @@ from pipeline._service import open_pipeline
 from pipeline.message import collect
 from stages import CallDelta, ContentDelta, Event, Finish, Note, ReasoningDelta, ToolCall
 from stages.events import Message, Step
+from stages.items import Reason
 from stages.options import OptionArguments
-from stages.spans import Reason
 
 __all__ = [
     "Pause",

@@ -13,11 +13,11 @@ from stages.events import (
     ReasoningEnded,
     ToolCall,
 )
+from stages.items import Boundary, ContentBoundary, Finish, Item, ReasoningBoundary, Token
 from stages.merger import Merger
 from stages.options import Options
 from stages.protocol import Stage, StageFactory, Timer
 from stages.scanner import Scanner
-from stages.spans import Boundary, ContentBoundary, Finish, Item, ReasoningBoundary, Token
 from stages.text import Content, Reasoning
 from stages.tool_calls import ToolCalls
 

@@ -12,7 +12,7 @@ import pipeline
 from pipeline.cli.inputs import fail, parsing_options, read_options, read_text
 from pipeline.cli.terminal import json_text, message_fields
 from pipeline.cli.trace import Trace
-from stages.spans import Reason
+from stages.items import Reason
 
 _SAMPLE = files("pipeline.cli") / "sample"
 _LONGEST_SHOW = 20.0  # seconds; a long file is played faster

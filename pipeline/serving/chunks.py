@@ -37,8 +37,8 @@ from stages.events import (
     Step,
     ToolCall,
 )
+from stages.items import Reason
 from stages.options import OptionArguments, Options, Start
-from stages.spans import Reason
 
 _NATURAL_ENDS = frozenset(
     ["stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "stop_sequence", "tool_use"]

@@ -10,8 +10,8 @@ from pipeline.serving.counting import ReasoningCount
 from pipeline.serving.vocabulary import Decoder, Vocabulary, end_tokens, vocabulary_of
 from stages import Options
 from stages.events import Event, Step
+from stages.items import Reason
 from stages.options import OptionArguments
-from stages.spans import Reason
 
 
 class Array(Protocol):

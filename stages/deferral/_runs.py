@@ -1,7 +1,8 @@
-"""Holds calls until what follows shows whether the model made them.
+"""Holds runs of calls until what follows shows whether the model made them.
 
-A *run* is calls with only blanks or a comma between them. It is judged as one, by the setting of its first call. Runs
-leave in order, each with the text that followed it, so nothing overtakes one that is held.
+Runs leave in order, each with the text that followed it, so nothing overtakes one that is held. Two more things wait
+here: calls that end right at the think closer, until the answer shows whether they were *stranded*, and everything from
+a tool's result that the model *invented*.
 """
 
 from typing import Any
@@ -9,99 +10,26 @@ from typing import Any
 from stages import sentences
 from stages.deferral import _rules as rules
 from stages.deferral._output import Output
+from stages.deferral._run import JOINING, Run
 from stages.events import ContentDelta, Note, ReasoningDelta
+from stages.items import (
+    NO_SETTING,
+    Argument,
+    Attempt,
+    Finish,
+    Item,
+    Key,
+    Marker,
+    Opened,
+    Piece,
+    Quoted,
+    Stranded,
+    Withdrawn,
+    raw_text,
+)
 from stages.options import Options
-from stages.spans import Attempt, Finish, Item, Marker, Opened, Quoted, Stranded, Withdrawn, raw_text
 
 _STOP = Finish()
-_JOINING = ("", ",", ";")
-
-
-class Run:
-    __slots__ = (
-        "after",
-        "calls",
-        "has_closed",
-        "is_draft",
-        "is_heard",
-        "is_live",
-        "need",
-        "offset",
-        "rest",
-        "size",
-        "words",
-    )
-
-    def __init__(self, first: Attempt, need: rules.Need, is_live: bool) -> None:
-        self.offset, self.need, self.is_live = first.offset, need, is_live
-        self.calls: list[Any] = [first]  # with the text between them
-        self.rest: list[Any] = []  # what has followed, up to the next run
-        self.after = ""  # the start of the prose that has followed, passing over later calls
-        self.words = ""  # the first two characters of the rest that are not blank
-        self.size = 0  # the length of its text, from the first of those
-        self.is_heard = False  # more prose can change nothing, unless there is too much
-        self.has_closed = False  # a quotation around it
-        self.is_draft = False  # reasoning went on after it
-
-    @property
-    def attempts(self) -> list[Attempt]:
-        return [each for each in self.calls if type(each) is Attempt]
-
-    def takes(self, attempt: Attempt) -> bool:
-        """Whether a call belongs to this run: nothing has come between, and it stands in the same quotation."""
-        ours, its = self.calls[0].setting, attempt.setting
-        is_alike = its.within == ours.within and (its.place == "indented" or ours.place != "indented")
-        return is_alike and self.words in _JOINING and not any(type(each) is Marker for each in self.rest)
-
-    def add(self, attempt: Attempt, need: rules.Need) -> None:
-        self.calls += *self.rest, attempt
-        self.rest, self.after, self.words, self.size = [], "", "", 0
-        self.need = "never" if need == "never" else self.need
-
-    def hear(self, text: str) -> None:
-        """Prose has followed."""
-        self.rest.append(text)
-        if len(self.words) < 2:
-            text = text if self.words else text.lstrip()
-            self.words += (text[:1] + text[1:].lstrip()[:1]).strip()
-        self.size += len(text)
-        if self.size > rules.LITTLE_PROSE and self.need == "little prose":
-            self.is_draft |= self.size - len(text) + len(text.rstrip()) > rules.LITTLE_PROSE and not text.isspace()
-
-    def verdict(self, finish: Finish | None, is_last: bool) -> bool | None:
-        """Whether the calls are real. None means that it is too early to say, which never happens at the `finish`."""
-        first, need = self.calls[0], self.need
-        if self.has_closed or self.is_draft or need == "never":
-            return False
-        has_prose = not is_last or self.words not in _JOINING or (finish is not None and self.words != "")
-        if first.setting.mark and has_prose:
-            closes = _closes(first.setting.mark, self.after, finish is not None)
-            if closes is not False:
-                return None if closes is None else False
-        if need == "the end" and has_prose:
-            return False
-        if need == "little prose" and not is_last:
-            return False
-        goes_on: bool | None = False
-        if need != "anything" and has_prose:
-            is_link = first.bare and self.after.startswith("(")
-            goes_on = is_link or sentences.goes_on(self.after, finish is not None and finish.reason == "stop")
-            if goes_on or (goes_on is None and finish is not None and self.after.strip()):
-                return False
-        if finish is None:
-            self.is_heard = has_prose and goes_on is False
-            return None
-        if need in ("anything", "no sentence") and not first.setting.within:
-            return True
-        return finish.reason == "stop" and (finish.stated or not has_prose)
-
-
-def _closes(mark: str, after: str, complete: bool) -> bool | None:
-    """Whether the text after a run begins with the mark that matches the one before it."""
-    rest = after.lstrip().removeprefix("\\")
-    if len(rest) <= len(mark) and not complete and len(after) < sentences.LONGEST and mark.startswith(rest):
-        return None
-    return rest.startswith(mark) and (len(mark) == 3 or not rest[1:2].isalnum())
 
 
 class Runs:
@@ -151,7 +79,7 @@ class Runs:
             self._opened(item)
         elif kind is Quoted:
             self._quoted(item.since)
-        elif isinstance(item, rules.LIVE_PARTS):
+        elif isinstance(item, (Key, Piece, Argument, Withdrawn)):
             if self._live:
                 self.output.items.append(item)
             self._live = None if kind is Withdrawn else self._live
@@ -204,7 +132,7 @@ class Runs:
 
     def _opened(self, opened: Opened) -> None:
         held = self.held
-        if held and self.output.in_reasoning and held[-1].words not in _JOINING:
+        if held and self.output.in_reasoning and held[-1].words not in JOINING:
             self._drafts(held)
         elif held and not held[-1].words:
             self._settle_by_call()
@@ -296,7 +224,7 @@ class Runs:
     def _close_reasoning(self, closer: Marker) -> None:
         self._drafts(self.held)
         self.output.markup(closer)
-        is_think_closer = closer.setting is not rules.NO_SETTING
+        is_think_closer = closer.setting is not NO_SETTING
         self.output.start_answer(is_think_closer, is_think_closer and not self._options.marker_tokens)
 
     def _waits_for_answer(self, item: Any) -> bool:
@@ -315,7 +243,7 @@ class Runs:
         assert self._stranded is not None
         (run, waiting), self._stranded = self._stranded, None
         if is_stranded:
-            self.output.items.append(Stranded(tuple(run.attempts), run.offset, _markup(run)))
+            self.output.items.append(Stranded(tuple(run.attempts), run.offset, run.raw))
         if waiting is not None:
             closer, *rest = waiting
             assert isinstance(closer, Marker)
@@ -360,13 +288,11 @@ class Runs:
             is_real = False
         if is_real and output.in_reasoning and not closed:
             output.note(Note("unclosed_reasoning", run.offset, ""))
-            output.note(Note("call_in_reasoning", run.offset, _markup(run)))
+            output.note(Note("call_in_reasoning", run.offset, run.raw))
         if not is_real:
             if run.is_live:
                 output.items.append(Withdrawn())
-            output.note(
-                Note("quoted_call" if is_whole else attempts[0].failure or "quoted_call", run.offset, _markup(run))
-            )
+            output.note(Note("quoted_call" if is_whole else attempts[0].failure or "quoted_call", run.offset, run.raw))
         for item in (*run.calls, *run.rest):
             kind = type(item)
             if kind is Attempt:
@@ -384,12 +310,8 @@ class Runs:
         self.output.call(attempt)
 
 
-def _markup(run: Run) -> str:
-    return "".join([each if type(each) is str else raw_text(each) for each in run.calls])
-
-
 def _last_with_leftover(runs: list[Run]) -> int:
-    """The offset of the last run whose prose shows that a value went on, or -1. It may be the value of any before it."""
+    """The offset of the last run whose prose shows that a value went on, or -1. Any run before may hold that value."""
     for run in reversed(runs):
         leftover = run.calls[-1].leftover
         if run.words and leftover and leftover("".join([each for each in run.rest if type(each) is str])):

@@ -3,17 +3,17 @@
 from typing import Protocol
 
 from stages.events import Note, NoteKind
+from stages.items import Argument, Key, Notation, Opened, Setting
 from stages.scanner._buffer import Buffer
 from stages.scanner._frames import Shape
 from stages.scanner._patterns import Match
 from stages.scanner._scan import Scan
 from stages.scanner._waiting import NeedData
-from stages.spans import Argument, Key, Notation, Opened, Setting
 from stages.values.schema import Schema
 
 
 class Broken(Exception):
-    """The call cannot be read any further. With no `why`, it has turned out to be something else, such as plain JSON."""
+    """The call cannot be read any further. With no `why`, it was something else, such as plain JSON."""
 
     def __init__(self, why: NoteKind | None) -> None:
         self.why = why

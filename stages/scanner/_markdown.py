@@ -7,8 +7,8 @@ is about to slide. A code span or a single quote ends with its line, and a doubl
 import re
 from typing import NamedTuple
 
+from stages.items import Place, Quoted, Setting, Within
 from stages.scanner._buffer import Buffer
-from stages.spans import Place, Quoted, Setting, Within
 
 _CLOSING = {'"': '"', "'": "'", "“": "”", "‘": "’", "「": "」", "«": "»", "„": "“"}
 _SPANS_LINES = '"“「«„'

@@ -6,6 +6,7 @@ from functools import partial
 from stages import sentences
 from stages.dialects import Think
 from stages.events import ContentDelta, Note, NoteKind, ReasoningDelta
+from stages.items import Marker, MarkerKind, Setting
 from stages.scanner._calls import Wrapper, could_be_offered, name_in
 from stages.scanner._draft import Draft
 from stages.scanner._frames import Opening
@@ -15,7 +16,6 @@ from stages.scanner._prose import FINISHED, Prose, while_it_may_be_offered
 from stages.scanner._scan import Scan, State
 from stages.scanner._syntax import Closer, Meaning, Messages
 from stages.scanner._waiting import NEXT_DELTA, NeedData
-from stages.spans import Marker, MarkerKind, Setting
 
 _find_text = re.compile(r"\S").search
 _IN_BLANKS = NeedData(_find_text)
@@ -221,7 +221,7 @@ class Rest:
         self._offset = scan.buffer.hold(scan.buffer.pos)
         return self
 
-    def give_back(self, scan: Scan, offset: int, remains_end: int, are_final: bool) -> State:
+    def give_back(self, scan: Scan, offset: int, remains_end: int) -> State:
         self._offset = offset
         return self
 

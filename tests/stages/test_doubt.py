@@ -27,7 +27,7 @@ PLACES = [
     case(f"So:\n{P}", content=SAME, finish="length"),
     case(f"So: {LINE} after", content="So:  after", calls=[LS]),
     case(f"So: {LINE} after", content=SAME, finish="length"),
-    case(f"So: {LINE}, {LINE}", content="So: , ", calls=[LS, LS]),
+    case(f"So: {LINE}, {LINE}", content="So: ,", calls=[LS, LS]),
     case(f"Use {LINE} or {LINE}, as you like.", content=SAME),
     case(f"Use {LINE}{LINE} to do it, then.", content=SAME),
     case(f"Shall I send {LINE}?", content=SAME),
