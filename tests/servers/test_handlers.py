@@ -91,8 +91,6 @@ def test_the_field_cases_are_right_or_no_worse_than_alone(stack, stream):
             continue  # an error is no worse than a wrong call
         if not ours >= (everything if stack.flags == "no parser" else theirs):
             faults[case["id"]] = through
-        elif "-vv" in sys.argv and ours != everything:
-            print("   NOT RIGHT", case["id"], everything - ours, str(through)[:300])
     print(f"\n{stack.kind}, {stack.flags}, {stream=}: of {len(CASES)}, {dict(right)}")
     assert not list(faults), "\n".join(f"{name}: {reply}"[:300] for name, reply in faults.items())
 
