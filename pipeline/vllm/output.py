@@ -6,7 +6,6 @@ call becomes the answer, and where a call was required, the request fails.
 
 import logging
 from collections.abc import Sequence
-from itertools import groupby
 from typing import Literal, TypeAlias
 
 from pipeline._inline import Parser
@@ -17,7 +16,7 @@ from pipeline.serving.updates import Update
 from pipeline.serving.vocabulary import Vocabulary
 from pipeline.vllm.pieces import Pieces
 from stages import Token
-from stages.events import ContentDelta, Event, Finished, Note, Step
+from stages.events import ContentDelta, Event, Finished, Note, ReasoningDelta, Step
 from stages.options import OptionArguments
 
 # The model ended its turn; or a client's stop string or token cut it off, which vLLM also calls "stop"; or it ran out.
@@ -38,31 +37,43 @@ class Output:
         self._failed: list[Note] = []
         self._has_answer = False
 
-    def read(self, text: str, ids: Sequence[int], ending: Ending | None) -> Step:
+    def read(self, text: str, ids: Sequence[int], ending: Ending | None) -> Sequence[Event]:
         """Take a delta, with an `ending` if it is the last. Raises `MissingCall`."""
         events: list[Event] = []
-        for kind, run in groupby(self._pieces.cut(text, ids, ending is not None), type):
-            pieces = list(run)
-            for piece in pieces:
-                self.count.add(piece)
-            for delta in pieces if kind is Token else ["".join(pieces)]:
-                events += self._parser.feed(delta).events
+        plain = ""  # ordinary tokens go to the parser together
+        for piece in self._pieces.cut(text, ids, ending is not None):
+            self.count.add(piece)
+            if type(piece) is Token:
+                events += self._parser.feed(plain).events + self._parser.feed(piece).events
+                plain = ""
+            else:
+                plain += piece
+        events += self._parser.feed(plain).events
         if ending:
             events += self._parser.finish("stop" if ending == "ended" else "length").events
         self.count.see(events)
         if ending == "stopped":
             events[-1] = Finished("stop")
+        is_only_text = True
+        for event in events:
+            if type(event) is ContentDelta:
+                self._has_answer = True
+            elif type(event) is not ReasoningDelta:
+                is_only_text = False
+        # The terms are about calls. Text matters to them only if it follows a call that failed.
+        return events if is_only_text and not self._failed else self._held_to_terms(events)
+
+    def _held_to_terms(self, events: list[Event]) -> Sequence[Event]:
         for event in events:
             if type(event) is Note:
                 self._note(event)
-        step = self._terms.apply(Update(0, Step(tuple(events)))).step
-        self._has_answer = self._has_answer or bool(step.content)
+        allowed = self._terms.apply(Update(0, Step(tuple(events)))).step.events
         if not self._terms.lost:
-            return step
+            return allowed
         if self._is_forced:
             raise MissingCall("unbraid: tool_choice requires a call, and the model stopped without a valid one")
         shown = [note.raw for note in self._failed if note.kind != "empty_wrapper" or not self._has_answer]
-        return Step((*step.events, ContentDelta("\n".join(["", *shown] if self._has_answer else shown))))
+        return (*allowed, ContentDelta("\n".join(["", *shown] if self._has_answer else shown)))
 
     def _note(self, note: Note) -> None:
         """The model's text stays out of the log."""

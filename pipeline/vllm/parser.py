@@ -16,7 +16,7 @@ from pipeline.vllm.constraints import constrains_calls, constraint, has_grammar,
 from pipeline.vllm.gate import TOOL_NAMES
 from pipeline.vllm.output import Ending, MissingCall, Output
 from pipeline.vllm.prompt import Prompt
-from stages.events import Step, ToolCall
+from stages.events import ContentDelta, Event, ReasoningDelta, Step, ToolCall
 from stages.options import OptionArguments
 from stages.tools import Tools
 
@@ -87,8 +87,8 @@ class UnbraidParser(Parser):  # type: ignore[misc]
         model_output_token_ids: Sequence[int] = (),
     ) -> tuple[str | None, str | None, list[Any] | None]:
         self._is_streaming = False
-        step = self._read(model_output, model_output_token_ids, request, is_last=True)
-        calls = [FunctionCall(id=call.id, name=call.name, arguments=call.arguments) for call in _calls(step)]
+        step = Step(tuple(self._read(model_output, model_output_token_ids, request, is_last=True)))
+        calls = [FunctionCall(id=call.id, name=call.name, arguments=call.arguments) for call in step.tool_calls]
         return step.reasoning or None, step.content or None, calls or None
 
     def parse_delta(
@@ -102,20 +102,20 @@ class UnbraidParser(Parser):  # type: ignore[misc]
     ) -> Any:
         if prompt_token_ids and not self._is_streaming:
             self.set_prompt_token_ids(prompt_token_ids)
-        step = self._read(delta_text, delta_token_ids, request, finished)
-        fields = {
-            "reasoning": request.include_reasoning and step.reasoning,
-            "content": step.content,
-            "tool_calls": [_delta(call) for call in _calls(step)],
-        }
-        # vLLM sends every field that was set, even an empty one.
-        fields = {name: value for name, value in fields.items() if value}
+        fields: dict[str, Any] = {}  # vLLM sends every field that was set, even an empty one
+        for event in self._read(delta_text, delta_token_ids, request, finished):
+            if type(event) is ContentDelta and event.text:
+                fields["content"] = fields.get("content", "") + event.text
+            elif type(event) is ReasoningDelta and request.include_reasoning:
+                fields["reasoning"] = fields.get("reasoning", "") + event.text
+            elif type(event) is ToolCall:
+                fields.setdefault("tool_calls", []).append(_delta(event))
         return DeltaMessage(**fields) if fields else None
 
     def count_reasoning_tokens(self, token_ids: Sequence[int]) -> int:
         return self._output.count.tokens if self._output else 0
 
-    def _read(self, text: str, ids: Sequence[int], request: Any, is_last: bool) -> Step:
+    def _read(self, text: str, ids: Sequence[int], request: Any, is_last: bool) -> Sequence[Event]:
         if self._output is None or not self._is_streaming:
             asked = self._asked(request)
             self._output, self._ids = Output(self._vocabulary, asked, self._options(asked, request)), []
@@ -177,10 +177,6 @@ def _quotable(request: Any) -> list[str]:
     items = [each if isinstance(each, dict) else each.model_dump() for each in said]
     bodies = [each.get("content") if each.get("role") in ("user", "tool") else each.get("output") for each in items]
     return [text_of({"content": body}) for body in bodies if isinstance(body, (str, list))]
-
-
-def _calls(step: Step) -> list[ToolCall]:
-    return [event for event in step.events if type(event) is ToolCall]
 
 
 def _delta(call: ToolCall) -> Any:
