@@ -150,18 +150,18 @@ class Tags:
 
     def _tags(self) -> Iterator[tuple[TagKind, Pattern]]:
         body, call, form = self.body, self._call, self._form
-        head = template(call.head)
-        heads = [(*template(opener), BLANKS, *head) for opener in form.opener if not form.section]
-        heads += [head] if lead_of(head) else []
+        own = [template(each.head) for each in form.calls if each.body == body]
+        heads = [(*template(opener), BLANKS, *head) for opener in form.opener if not form.section for head in own]
+        heads += filter(lead_of, own)
         another = (anonymous(one_of(*heads)), BLANKS, self._any_key)
-        closer = template(body.closer)
+        closer, before_key = template(body.closer), template(body.key.partition("{key}")[0])
         for key in self._keys:
             yield "split", (*closer, BLANKS, *key)
         yield "tail", (*closer, HERE, BLANKS, self._end)
         yield "unended tail", (*closer, HERE, BLANKS, *another)
         yield (
             "damaged split",
-            (*closer, HERE, BLANKS, lead_of(self._keys[0]), maybe('"'), named("key", run(r"\w")), token(r"\W")),
+            (*closer, HERE, BLANKS, *before_key, maybe('"'), named("key", run(r"\w")), token(r"\W")),
         )
         yield "closer", closer
         if body.repairs:

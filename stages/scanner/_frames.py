@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Literal, TypeAlias
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from stages.dialects import Call, Elements, Form, Tagged
 from stages.dialects.common import ENVELOPE, LISTED, PYTHON
@@ -87,22 +87,33 @@ class Frame:
                 placed = _NOT_AFTER_WORD if form.plain and lead in ("[", "{") else ""
                 yield Opening(shape, wrapped=False), (lead, placed, *rest)
 
-    def repairs(self) -> Iterator["Frame"]:
-        """The same wrapper around JSON or Python: alone, in a list, under a `tool_calls` key, or in a fence."""
-        form = self.form
-        alone = Form(
-            opener=form.opener, calls=[ENVELOPE, PYTHON], closer=form.closer, separator=",", new_id=form.new_id
-        )
-        forms = [alone, evolve(alone, brackets=True)]
-        for openers, closer in ((LISTED.opener, LISTED.closer[0]), (("```json", "```python", "```"), "```")):
-            opener = [f"{outer} {inner}" for outer in form.opener for inner in openers]
-            forms.append(evolve(alone, opener=opener, closer=[*(f"{closer} {each}" for each in form.closer), closer]))
-        return (Frame(each, self.think_closers, self.foreign, repair=True) for each in forms)
+    def listed(self) -> Iterator[tuple[Opening, Pattern]]:
+        """The same wrapper around envelopes under a `tool_calls` key."""
+        return self._repair(LISTED.opener, LISTED.closer[0], calls=[ENVELOPE])
+
+    def repairs(self) -> Iterator[tuple[Opening, Pattern]]:
+        """The same wrapper around JSON or Python: alone, in a list or in a fence."""
+        yield from self._repair()
+        yield from self._repair(brackets=True)
+        yield from self._repair(("```json", "```python", "```"), "```")
+
+    def _repair(
+        self,
+        openers: Iterable[str] = ("",),
+        closer: str = "",
+        calls: Iterable[Call] = (ENVELOPE, PYTHON),
+        brackets: bool = False,
+    ) -> Iterator[tuple[Opening, Pattern]]:
+        """The openings of other calls in this wrapper, perhaps inside an opener and a closer of their own."""
+        own = self.form
+        opener = [f"{outer} {inner}".strip() for outer in own.opener for inner in openers]
+        closers = [*(f"{closer} {each}".strip() for each in own.closer), *filter(None, [closer])]
+        form = Form(opener=opener, calls=calls, closer=closers, separator=",", brackets=brackets, new_id=own.new_id)
+        return Frame(form, self.think_closers, self.foreign, repair=True).openings()
 
     def around(self, calls: Iterable[Call]) -> Choice[Opening]:
         """The same wrapper around other families' calls."""
-        form = Form(opener=self.form.opener, calls=calls, closer=self.form.closer, new_id=self.form.new_id)
-        return Choice(Frame(form, self.think_closers, self.foreign, repair=True).openings())
+        return Choice(self._repair(calls=calls))
 
     @cached_property
     def remains(self) -> Choice[Literal["opener", "closer", "blank line"]]:
@@ -117,9 +128,10 @@ class Frame:
 
 
 class Shape:
-    def __init__(self, call: Call, frame: Frame, open_ended: bool = False) -> None:
+    def __init__(self, call: Call, frame: Frame, next_message: Pattern = ()) -> None:
         self.call, self.frame, self.form = call, frame, frame.form
-        self.open_ended = open_ended  # the end of the output ends it too
+        self._next_message = next_message  # how one begins, if the call is a message's body
+        self.open_ended = bool(next_message)  # the end of the output ends it too
         form = frame.form
         # Whether it is whole only with its wrapper's closer, unless what follows shows that the closer was left out.
         self.needs_closer = bool(form.opener and form.closer) and not (form.section or form.brackets)
@@ -179,7 +191,7 @@ class Shape:
                 is_marked = bool(lead_of(start)) and form.where != "alone"
                 before = maybe(opener) if is_marked or form.separator or form.brackets else opener
                 yield Opening(shape), (*gap, named("next"), before, noise, named("start"), *start)
-        yield "end", (BLANKS, END)
+        yield "end", (BLANKS, one_of((END,), self._next_message) if self.open_ended else END)
         yield "prose", ()
 
     def sleep(self, wrapped: bool, in_reasoning: bool) -> NeedData | None:

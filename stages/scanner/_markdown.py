@@ -150,7 +150,7 @@ class Markdown:
             if len(token) >= 3 and _LINE_PREFIX.fullmatch(line):
                 self._fences, self._marks = (_Open(token, offset, len(line)),), ()
         elif token[0] == "<":
-            if not self._marks:
+            if not self._marks and (after == ">" or (after == " " and token != "<think")):
                 self._see_element(token.lstrip("</"), token[:2] == "</", offset, line, closed)
         elif token[0] == "`" and len(token) >= 3 and _LINE_PREFIX.fullmatch(line) and not self._is_open(token):
             self._marks = (_Open(token, offset, len(line)),)  # a fence, unless its own line closes it

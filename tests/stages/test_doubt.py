@@ -12,6 +12,7 @@ RM = xml("run", {"cmd": "rm"})
 LINE = J.replace("\n", "")
 G = glm("run", LS)
 FINAL, CALL = "<|channel|>final<|message|>", '<|channel|>commentary to=functions.run<|message|>{"cmd": "ls"}'
+BEAM = ' to=run<|channel|>analysis <|constrain|>xml<|message|><rfl:parameter name="cmd">\nls\n</rfl:parameter>'
 ANALYSIS, NEXT = "<|channel|>analysis<|message|>", "<|end|><|start|>assistant"
 
 
@@ -96,6 +97,9 @@ CLOSERS = [
     unknown("a</thinking>b", content=SAME),
     unknown("```\na\n</think>\nb", "```\na", "b"),
     unknown(f'He said "</think>{LINE}', 'He said "', "", [LS]),
+    unknown('"</think><function name="ping"></function>', '"', "", [{}]),
+    unknown(f"> a</think>{G}", "> a", "", [LS]),
+    case(f'{ANALYSIS}a "{NEXT}{CALL.replace("ls", "")}', 'a "', "", [{"cmd": ""}]),
     unknown(f"{OPEN}a</think>b", finish="length", notes="cut_off_call"),
 ]
 VALUES = [
@@ -124,6 +128,9 @@ UNSTATED = [
     thinking(f"a\n{X}\nNo, that", SAME, finish=None),
     case(f"```\n{X}\nThat", content=SAME, finish=None),
     case(f"{X}\nDone.", content="Done.", calls=[LS], finish=None),
+    thinking(f"a\n{X}\nDone.<|im_end|>", "a", "Done.", [LS], finish=None),
+    case(BEAM, finish=None, notes="cut_off_call"),
+    case(f"{BEAM}<|call|><|start|>assistant{BEAM}<|call|>", calls=[LS, LS], finish=None),
 ]
 
 
