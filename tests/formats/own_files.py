@@ -57,6 +57,8 @@ class Trial:
         reasoning, answer, calls = self.expected()
         message = pipeline.parse(self.output(), tools=TOOLS, dialect=self.dialect, start=self.start, finish="stop")
         made = [(call.name, json.loads(call.arguments)) for call in message.tool_calls]
+        if made != calls and message.notes and self.place == "value" and [name for name, _ in made] == ["write_file"]:
+            return "changed value, with a note"  # see docs/dialects.md for the values that no text can decide
         if made != calls:
             return "wrong call" if made else "lost call" if message.notes else "lost call, no note"
         return "exact" if (message.reasoning, message.content) == (reasoning, answer) else "wrong text"

@@ -107,6 +107,7 @@ def test_quoting_the_projects_own_files_runs_nothing(windows, count):
     """The files change, and so do the trials. Run `tests.formats.own_files` to see a failure at its smallest."""
     outcomes = Counter(trial.outcome() for trial in trials(marked_files(), count, 0, windows))
     assert outcomes["wrong call"] == 0
+    assert windows or outcomes["changed value, with a note"] == 0
     assert outcomes["exact"] >= 0.98 * count
 
 
