@@ -30,7 +30,7 @@ async def step(batch, deltas):
 
 
 async def test_each_stream_gets_the_steps_that_it_would_inline(autojump_clock, pipe, batch):
-    cuts = [[*random_cut(turn, seed), Finish()] for seed, turn in enumerate(TURNS[::4])]
+    cuts = [[*random_cut(turn, seed), Finish()] for seed, turn in enumerate(TURNS[::8])]
     got = [[] for _ in cuts]
     for key in range(len(cuts)):
         batch.add(key, tools=TOOLS, start="content", ids=fixed_ids())

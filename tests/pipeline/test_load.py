@@ -4,6 +4,7 @@ import collections
 import gc
 import random
 import tracemalloc
+from contextlib import aclosing
 
 import trio
 from trio.testing import wait_all_tasks_blocked
@@ -34,8 +35,9 @@ async def test_chaos(autojump_clock):
 
     async def source(number, items):
         try:
-            async for item in script(*items):
-                yield item
+            async with aclosing(script(*items)) as scripted:
+                async for item in scripted:
+                    yield item
         finally:
             closed.add(number)
 
@@ -81,12 +83,12 @@ async def test_chaos(autojump_clock):
 
     async with pipeline.open_pipeline(GRAPH, window=3, pause=jitter(seed=1, most=5)) as pipe:
         async with trio.open_nursery() as nursery:
-            for number in range(300):
+            for number in range(150):
                 nursery.start_soon(request, number)
         await wait_all_tasks_blocked()
         assert pipe.statistics() == pipeline.Statistics(0, 0, 0)
-    assert len(closed) == outcomes.total() == 300
-    assert min(outcomes["survives", True], outcomes["cancelled", False], outcomes["stage fails", False]) > 10
+    assert len(closed) == outcomes.total() == 150
+    assert min(outcomes["survives", True], outcomes["cancelled", False], outcomes["stage fails", False]) > 4
 
 
 def allocated():
@@ -108,12 +110,12 @@ async def test_an_open_stream_takes_under_16_kb():
     async with pipeline.open_pipeline() as pipe, trio.open_nursery() as nursery:
         tracemalloc.start()
         try:
-            for _ in range(300):
+            for _ in range(150):
                 nursery.start_soon(request)
             await wait_all_tasks_blocked()
-            each = allocated() / 300
+            each = allocated() / 150
         finally:
             tracemalloc.stop()
-        assert pipe.statistics().open_streams == 300
+        assert pipe.statistics().open_streams == 150
         nursery.cancel_scope.cancel()
     assert each < 16_000

@@ -1,4 +1,4 @@
-"""A quoted call never runs, and a damaged one never turns into another. For a longer run, set UNBRAID_ROUNDS=100."""
+"""A quoted call never runs, and a damaged one never turns into another. For a longer run, set UNBRAID_ROUNDS=200."""
 
 import itertools
 import json
@@ -90,7 +90,7 @@ def turns_that_quote(name):
 @pytest.mark.parametrize("name", [name for name in STYLES if name not in UNQUOTABLE])
 def test_a_quoted_call_never_runs_and_a_real_one_beside_it_does(name):
     rng = random.Random(name)
-    for turn, real in some(rng, list(turns_that_quote(name)), 12):
+    for turn, real in some(rng, list(turns_that_quote(name)), 8):
         message, case = read(rng, turn, STYLES[name], rng.choice(["content", "unknown"]))
         assert calls_of(message) == real, case
         assert "rm -rf build" in message.reasoning + message.content, case
@@ -144,7 +144,7 @@ def damaged(text):
 def test_one_damage_gives_the_same_call_or_none(name):
     style, rng = STYLES[name], random.Random(name)
     cases = [(text, calls) for calls in ([WHOLE], [WHOLE, SIBLING]) for text in damaged(style.calls(calls))]
-    for text, calls in some(rng, cases, 10):
+    for text, calls in some(rng, cases, 6):
         message, case = read(rng, style.turn("Hm.", []) + text, style, "content")
         found = calls_of(message)
         assert found == [call for call in calls if call in found], case

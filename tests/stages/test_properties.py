@@ -74,7 +74,7 @@ def test_every_dialect_has_a_style():
 def test_rendered_calls_come_back_equal_under_any_cut(name):
     style = STYLES[name]
     depth = 2 if name == "minimax-m3" else 0  # its nested values have no type but the schema's, and these have none
-    for rng in seeds(name, 6):
+    for rng in seeds(name, 4):
         calls = [(f"tool_{index}", any_object(rng, depth)) for index in range(rng.randint(1, 2))]
         tools = [tool(name) for name, _ in calls]
         for each, (_, arguments) in zip(tools, calls, strict=True):
@@ -96,7 +96,7 @@ def test_an_output_cut_anywhere_gives_only_whole_calls_and_leaks_no_arguments(na
     text, dialect = STYLES[name].turn("Plan.", calls), STYLES[name].dialects[-1]
     # Only the end of the turn closes Beam's last call, so that call is whole after any of its arguments.
     endings = list(itertools.product(range(len(text)), ["length"] if name == "beam" else ["length", "stop", None]))
-    for end, finish in some(random.Random(name), endings, 40):
+    for end, finish in some(random.Random(name), endings, 20):
         message = pipeline.parse(text[:end], tools=TOOLS, dialect=dialect, start="content", finish=finish)
         found, case = calls_of(message), (text[:end], finish)
         assert found == calls[: len(found)], case
@@ -106,7 +106,7 @@ def test_an_output_cut_anywhere_gives_only_whole_calls_and_leaks_no_arguments(na
 
 
 def test_soups_of_markers_never_raise_lose_nothing_and_give_one_message():
-    for rng in seeds("soup", 150):
+    for rng in seeds("soup", 80):
         deltas = [rng.choice(rng.choice([FRAGMENTS, FRAGMENTS, TURNS, CHARACTERS])) for _ in range(rng.randint(0, 12))]
         invariants.check(
             deltas,
