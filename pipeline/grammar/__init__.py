@@ -12,8 +12,8 @@ from pipeline.grammar._cache import Cache
 from pipeline.grammar._calls import Calls
 from pipeline.grammar._errors import GrammarError
 from pipeline.grammar._layout import layout_of
-from pipeline.grammar._markers import Markers
-from pipeline.grammar._notation import Gbnf, Lark
+from pipeline.grammar._rules import Gbnf, Lark
+from pipeline.grammar._speller import Speller
 from pipeline.grammar._turn import Turn
 from stages.dialects import Dialect
 from stages.options import Options, Start
@@ -107,13 +107,13 @@ def _written(tools: str, wanted: _Wanted) -> str:
         layout = layout_of(dialect)
         if not (must_call or layout.is_reserved):
             raise GrammarError("no marker tells its calls from an answer, so only a forced call has one")
-        markers = Markers(rules, layout.id_length)
-        calls = Calls(markers, layout, dialect, must_call)
+        speller = Speller(rules, layout.id_length)
+        calls = Calls(speller, layout, dialect, must_call)
     except GrammarError as error:
         raise GrammarError(f"there is no grammar for dialect {dialect.name!r}: {error}") from None
     if start == "reasoning" and not dialect.think:
         raise GrammarError(f"dialect {dialect.name!r} has no think markers: pass start='content'")
-    turn, run = Turn(markers, dialect, layout, start, parallel), calls.run(json.loads(tools), parallel)
+    turn, run = Turn(speller, dialect, layout, start, parallel), calls.run(json.loads(tools), parallel)
     if not dialect.forms:
         return rules.text(turn.of_messages(run, must_call))
     return rules.text(turn.forced(run) if must_call else turn.optional(run))

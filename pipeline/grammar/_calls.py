@@ -8,12 +8,12 @@ from typing import Any
 from pipeline._inline import parse
 from pipeline.grammar._elements import ElementLexemes, ElementValues
 from pipeline.grammar._errors import GrammarError
-from pipeline.grammar._layout import Layout, Tags
-from pipeline.grammar._markers import Markers
-from pipeline.grammar._notation import Part, either
+from pipeline.grammar._layout import Layout, TagLayout
 from pipeline.grammar._order import Member, Orders
 from pipeline.grammar._raw import RawValues
-from pipeline.grammar._shapes import Object, Schemas, Shapes
+from pipeline.grammar._rules import Segment, either
+from pipeline.grammar._shapes import ObjectShape, Schemas, Shapes
+from pipeline.grammar._speller import Speller
 from pipeline.grammar._values import BareLexemes, Lexemes, Values
 from stages.dialects import BareObject, Dialect, Elements
 from stages.values.schema import Schema, Types
@@ -22,20 +22,20 @@ _ORDINARY = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # a name or key that ne
 
 
 class Calls:
-    def __init__(self, markers: Markers, layout: Layout, dialect: Dialect, must_call: bool) -> None:
-        self._markers, self._rules, self._layout, self._dialect = markers, markers.rules, layout, dialect
+    def __init__(self, speller: Speller, layout: Layout, dialect: Dialect, must_call: bool) -> None:
+        self._speller, self._rules, self._layout, self._dialect = speller, speller.rules, layout, dialect
         if not self._is_read_back(layout.samples("f", "k"), "f", "k"):
             raise GrammarError("the parser does not read a call that is written with the first of each of its markers")
         # A forced call must come out valid from any model. Any other must come out no worse than with no grammar.
         orders, body = Orders(self._rules, may_repeat=not must_call), layout.body
         self._lexemes: Lexemes
         if isinstance(body, BareObject):
-            self._lexemes = BareLexemes(markers, orders, body.quote)
+            self._lexemes = BareLexemes(speller, orders, body.quote)
         elif isinstance(body, Elements):
-            self._lexemes = ElementLexemes(markers, orders, body)
+            self._lexemes = ElementLexemes(speller, orders, body)
         else:
-            self._lexemes = Lexemes(markers, orders, body.reserved if isinstance(body, Tags) else ())
-        self._raw = RawValues(self._lexemes, body) if isinstance(body, Tags) else None
+            self._lexemes = Lexemes(speller, orders, body.reserved if isinstance(body, TagLayout) else ())
+        self._raw = RawValues(self._lexemes, body) if isinstance(body, TagLayout) else None
 
     def run(self, tools: Iterable[Sequence[Any]], parallel: bool) -> str:
         """All that follows the trigger. Each tool is its name and its schema."""
@@ -48,7 +48,7 @@ class Calls:
             except RecursionError:
                 raise GrammarError(f"tool {name!r}: its schema is nested too deeply") from None
         self._lexemes.orders.write()
-        layout, call, phrase = self._layout, self._rules.rule("call", *calls), self._markers.phrase
+        layout, call, phrase = self._layout, self._rules.rule("call", *calls), self._speller.phrase
         more = f"({phrase(layout.between)} {call})*" if parallel and layout.between is not None else ""
         return " ".join(filter(None, (phrase(layout.opened), call, more, phrase(layout.closed))))
 
@@ -56,14 +56,14 @@ class Calls:
         heads = self._layout.heads
         shortest, *others = sorted(heads, key=len)
         if others and all(head.startswith(shortest) for head in others):  # llguidance could not back up to it
-            rest = either(*(self._markers.phrase(head.removeprefix(shortest)) for head in others))
-            return f"{self._markers.phrase(shortest, name=name)} {rest}?"
-        return either(*(self._markers.phrase(head, name=name) for head in heads))
+            rest = either(*(self._speller.phrase(head.removeprefix(shortest)) for head in others))
+            return f"{self._speller.phrase(shortest, name=name)} {rest}?"
+        return either(*(self._speller.phrase(head, name=name) for head in heads))
 
     def _arguments(self, parameters: Any) -> str:
         """The body, and the end of the call."""
-        shapes, schema, end = Shapes(parameters), Schema(parameters), self._markers.phrase(self._layout.end)
-        objects = [shape for shape in shapes.of((parameters,)) if isinstance(shape, Object)]
+        shapes, schema, end = Shapes(parameters), Schema(parameters), self._speller.phrase(self._layout.end)
+        objects = [shape for shape in shapes.of((parameters,)) if isinstance(shape, ObjectShape)]
         if not objects:
             raise GrammarError("no object of arguments satisfies its schema")
         lexemes = self._lexemes
@@ -74,10 +74,10 @@ class Calls:
             return f"{either(*(values.object(shape, is_arguments=True) for shape in objects))} {end}".rstrip()
         return either(*(self._tagged(self._raw, shape, values, schema, self._rules.closing(end)) for shape in objects))
 
-    def _tagged(self, raw: RawValues, shape: Object, values: Values, schema: Schema, close: str) -> str:
-        def argument(key: Part, schemas: Schemas, types: Types) -> str:
+    def _tagged(self, raw: RawValues, shape: ObjectShape, values: Values, schema: Schema, close: str) -> str:
+        def argument(key: Segment, schemas: Schemas, types: Types) -> str:
             typed = raw.of(values, schemas, types).items()
-            options = [f"{self._markers.key(raw.tags.key, key=key, type=word)} {value}" for word, value in typed]
+            options = [f"{self._speller.key(raw.tags.key, key=key, type=word)} {value}" for word, value in typed]
             return either(*options) if options else ""
 
         if shape.takes_any_argument and (text := argument(self._lexemes.word, shape.others, schema.types(""))):

@@ -5,28 +5,28 @@
 A value ends with `§</`, and the rest of its closing tag follows. So one rule serves a value under any key.
 """
 
-from pipeline.grammar._layout import Tags
-from pipeline.grammar._markers import Markers, verbatim
-from pipeline.grammar._notation import Part
+from pipeline.grammar._layout import TagLayout
 from pipeline.grammar._order import Orders
 from pipeline.grammar._raw import RawValues
-from pipeline.grammar._shapes import Schemas, Shape, Shapes
+from pipeline.grammar._rules import Segment
+from pipeline.grammar._shapes import Schemas, Shapes, ValueShape
+from pipeline.grammar._speller import Speller, verbatim
 from pipeline.grammar._values import Lexemes, Values, bare_key
 from stages.dialects import Elements
 from stages.values.schema import Schema
 
 
 class ElementLexemes(Lexemes):
-    def __init__(self, markers: Markers, orders: Orders, body: Elements) -> None:
-        super().__init__(markers, orders, [body.prefix])
+    def __init__(self, speller: Speller, orders: Orders, body: Elements) -> None:
+        super().__init__(speller, orders, [body.prefix])
         self._body = body
-        self.leaves = RawValues(self, Tags(key="", closer=verbatim(body.prefix + "</"), reserved=(body.prefix,)))
+        self.leaves = RawValues(self, TagLayout(key="", closer=verbatim(body.prefix + "</"), reserved=(body.prefix,)))
 
     def opening(self, mark: str) -> str:
         return ""
 
     def closing(self, bracket: str) -> str:
-        return self.rules.closing(self.markers.phrase(self.leaves.tags.closer))
+        return self.rules.closing(self.speller.phrase(self.leaves.tags.closer))
 
     def member(self, name: str, value: str) -> str:
         return self._element(bare_key(name), value)
@@ -38,7 +38,7 @@ class ElementLexemes(Lexemes):
     def item(self, value: str) -> str:
         return self._element(self._body.item, value)
 
-    def _element(self, name: Part, value: str) -> str:
+    def _element(self, name: Segment, value: str) -> str:
         return f"{self.rules.key(self._body.prefix + '<', name, '>')} {value} {self.rules.phrase(name, '>')}"
 
 
@@ -47,6 +47,6 @@ class ElementValues(Values):
         super().__init__(lexemes, shapes)
         self._leaves, self._root = lexemes.leaves, root
 
-    def scalars(self, shapes: list[Shape], schemas: Schemas) -> str | None:
+    def scalars(self, shapes: list[ValueShape], schemas: Schemas) -> str | None:
         options = self._leaves.options(self, shapes, Schema({"allOf": schemas}, self._root).own_types)
         return self.rules.rule("leaf", *options) if options else None

@@ -5,13 +5,13 @@ import re
 from attrs import evolve, frozen
 
 from pipeline.grammar._errors import GrammarError
-from pipeline.grammar._markers import filled, lead, leads, spelt, verbatim
+from pipeline.grammar._speller import filled, lead, leads, spelt, verbatim
 from pipeline.grammar._text import CDATA
 from stages.dialects import BareObject, Call, Dialect, Elements, Envelope, Form, Headers, JsonObject, Tagged
 
 
 @frozen(kw_only=True)
-class Tags:
+class TagLayout:
     """Arguments as raw values between spelt markers."""
 
     key: str  # with what stands between it and the argument before, and the value after
@@ -23,7 +23,7 @@ class Tags:
     has_cdata: bool = False
 
 
-Body = Tags | BareObject | Elements | JsonObject
+BodyLayout = TagLayout | BareObject | Elements | JsonObject
 
 
 @frozen(kw_only=True)
@@ -33,7 +33,7 @@ class Layout:
     trigger: str  # the text with which the run opens
     opened: str = ""
     heads: tuple[str, ...]  # the usual one first
-    body: Body
+    body: BodyLayout
     end: str = ""
     between: str | None = None  # None if each call has a wrapper of its own, which is then part of its head and end
     closed: str = ""
@@ -43,7 +43,7 @@ class Layout:
     def samples(self, name: str, key: str) -> list[str]:
         """A call under each head, with one argument: the string "v". The name and the key go in unescaped."""
         match body := self.body:
-            case Tags():
+            case TagLayout():
                 text = filled(body.key + "v" + body.padding + body.closer, key=key, type=body.string_type or "")
             case Elements():
                 text = f"{body.prefix}<{key}>v{body.prefix}</{key}>{body.prefix}</"
@@ -116,7 +116,7 @@ def _end(form: Form, call: Call, gap: str) -> str:
     return "{last_id}" * bool(form.keeps_id) + "{indent}}}" + end if isinstance(call.body, Envelope) else end
 
 
-def _body(form: Form, call: Call, gap: str) -> Body:
+def _body(form: Form, call: Call, gap: str) -> BodyLayout:
     body = call.body
     if isinstance(body, (Envelope, JsonObject)):
         return JsonObject()
@@ -124,7 +124,7 @@ def _body(form: Form, call: Call, gap: str) -> Body:
         return body
     if not isinstance(body, Tagged):
         raise GrammarError("its arguments are neither tagged values nor an object")
-    return Tags(
+    return TagLayout(
         key=gap + spelt(body.key) + "\n" * body.padded,
         closer=spelt(body.closer),
         reserved=leads([body.key, body.closer, call.head, *call.end[:1], *form.closer[:1], *[CDATA] * body.cdata]),

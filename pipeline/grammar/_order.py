@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
-from pipeline.grammar._notation import Lark, Notation, either
+from pipeline.grammar._rules import Lark, Rules, either
 
 _MOST_BITS = 64  # in the parameter of a Lark rule
 _MOST_TRACKED = 10  # members of one object
@@ -37,7 +37,7 @@ class _Split(NamedTuple):
 class Orders:
     """The lists of members in one grammar. They share its states, so their rules are written when all are known."""
 
-    def __init__(self, rules: Notation, may_repeat: bool) -> None:
+    def __init__(self, rules: Rules, may_repeat: bool) -> None:
         """If members `may_repeat`, only required ones are ever ordered."""
         self._rules, self._may_repeat = rules, may_repeat
         self._names: dict[tuple[tuple[Member, ...], str, str], str] = {}
@@ -88,7 +88,7 @@ def _by_parameter(rules: Lark, members: Sequence[Member], separator: str, close:
     return either(f"{more}::0x0", *([] if required else [close]))
 
 
-def _by_state(rules: Notation, split: _Split, separator: str, close: str) -> str:
+def _by_state(rules: Rules, split: _Split, separator: str, close: str) -> str:
     """A rule for each state: which of the tracked members are written, and how many of the ordered ones are behind."""
     tracked, ordered, repeating = split
     needed = sum(member.required << bit for bit, member in enumerate(tracked))

@@ -6,9 +6,9 @@ from string import digits
 from typing import Any
 
 from pipeline.grammar._errors import GrammarError
-from pipeline.grammar._layout import Tags
-from pipeline.grammar._notation import Loose
-from pipeline.grammar._shapes import Array, Constant, Object, Scalar, Schemas, Shape, identity
+from pipeline.grammar._layout import TagLayout
+from pipeline.grammar._rules import Loose
+from pipeline.grammar._shapes import ArrayShape, Constant, ObjectShape, Scalar, Schemas, ValueShape, identity
 from pipeline.grammar._text import BLANKS, FreeText, cdata
 from pipeline.grammar._values import Lexemes, Values, raw
 from stages.options import Limits
@@ -30,14 +30,14 @@ _DEPTH = Limits().depth
 
 
 class RawValues:
-    def __init__(self, lexemes: Lexemes, tags: Tags) -> None:
+    def __init__(self, lexemes: Lexemes, tags: TagLayout) -> None:
         self.tags, self._lexemes, self._rules = tags, lexemes, lexemes.rules
-        self._closer = lexemes.markers.parts(tags.padding + tags.closer)
+        self._closer = lexemes.speller.parts(tags.padding + tags.closer)
         self._strings: dict[str, str] = {}
 
     def of(self, values: Values, schemas: Schemas, types: Types) -> dict[str, str]:
         """A value with its closer, for each `{type}` that its key may state. `types` are as the parser has them."""
-        by_word: dict[str, list[Shape]] = {}
+        by_word: dict[str, list[ValueShape]] = {}
         for shape in values.shapes.of(schemas):
             by_word.setdefault(self._type_word(_kind(shape)), []).append(shape)
         options = {word: self.options(values, shapes, types) for word, shapes in by_word.items()}
@@ -49,7 +49,7 @@ class RawValues:
             return self.tags.string_type or ""
         return "false" if self.tags.string_type == "true" else kind.replace("integer", "number")
 
-    def options(self, values: Values, shapes: list[Shape], types: Types) -> list[str]:
+    def options(self, values: Values, shapes: list[ValueShape], types: Types) -> list[str]:
         rules, options = self._rules, []
         if _STRING in shapes:  # then it must not start as a value does that the parser would give a wrong type
             whole = {kind for shape in shapes for kind in _whole_kinds(shape)}
@@ -60,7 +60,7 @@ class RawValues:
         if words := dict.fromkeys(text for shape in shapes for text in self._spellings(shape, types)):
             options.append(rules.phrase(Loose(rules.lexeme("word", *map(rules.literal, words))), *self._closer))
         for shape in shapes:
-            if isinstance(shape, (Array, Object)) or shape in (Scalar("integer"), Scalar("number")):
+            if isinstance(shape, (ArrayShape, ObjectShape)) or shape in (Scalar("integer"), Scalar("number")):
                 options.append(f"{values.shape(shape)} {rules.phrase(*self._closer)}")
         return list(dict.fromkeys(options))
 
@@ -77,7 +77,7 @@ class RawValues:
             if tags.has_cdata:
                 options.append(rules.phrase(Loose(cdata(rules)), *self._closer))
             if tags.padding and not not_first:  # an empty value may have only one newline
-                options.append(self._lexemes.markers.phrase(tags.closer))
+                options.append(self._lexemes.speller.phrase(tags.closer))
             self._strings[not_first] = rules.rule("string", *options)
         return self._strings[not_first]
 
@@ -86,11 +86,11 @@ class RawValues:
 
         A padded value has none, because it may hold closers in mid-line, and one of those before a key would end it.
         """
-        markers, word = self._lexemes.markers, self._lexemes.word
-        key = markers.parts(self.tags.key.removeprefix("{gap}"), key=word, type=word)
+        speller, word = self._lexemes.speller, self._lexemes.word
+        key = speller.parts(self.tags.key.removeprefix("{gap}"), key=word, type=word)
         return [self._rules.joined([*key, Loose(text.any()), *self._closer])] if key else []
 
-    def _spellings(self, shape: Shape, types: Types) -> Iterator[str]:
+    def _spellings(self, shape: ValueShape, types: Types) -> Iterator[str]:
         """The texts for a shape that has only a few values."""
         few = _WORDS.get(shape.kind, ()) if isinstance(shape, Scalar) else ()
         for value in (shape.value,) if isinstance(shape, Constant) else few:
@@ -110,22 +110,22 @@ class RawValues:
         return json.loads(typed(text, types, _DEPTH)[0])
 
 
-def _kind(shape: Shape) -> str:
+def _kind(shape: ValueShape) -> str:
     if isinstance(shape, (Scalar, Constant)):
         return shape.kind if isinstance(shape, Scalar) else kind_of(shape.value)
-    return "array" if isinstance(shape, Array) else "object"
+    return "array" if isinstance(shape, ArrayShape) else "object"
 
 
-def _whole_kinds(shape: Shape) -> tuple[str, ...]:
+def _whole_kinds(shape: ValueShape) -> tuple[str, ...]:
     """The types of which the shape allows every value."""
     if isinstance(shape, Scalar):
         return ("number", "integer") if shape.kind == "number" else (shape.kind,)
-    if isinstance(shape, Array):
+    if isinstance(shape, ArrayShape):
         return () if shape.first or identity(shape.rest) or shape.least or shape.most is not None else ("array",)
-    return ("object",) if isinstance(shape, Object) and not (shape.members or identity(shape.others)) else ()
+    return ("object",) if isinstance(shape, ObjectShape) and not (shape.members or identity(shape.others)) else ()
 
 
-def _first_char(shape: Shape) -> str:
+def _first_char(shape: ValueShape) -> str:
     if isinstance(shape, Constant):
         return (shape.value if isinstance(shape.value, str) else json.dumps(shape.value))[:1]
     return _BARE[kind][0][0] if (kind := _kind(shape)) in _BARE else ""

@@ -1,7 +1,7 @@
 """Reasoning: any text, up to the marker that closes it."""
 
-from pipeline.grammar._markers import Markers, filled, leads, spelt
-from pipeline.grammar._notation import Gbnf, Loose, Part, either
+from pipeline.grammar._rules import Gbnf, Loose, Segment, either
+from pipeline.grammar._speller import Speller, filled, leads, spelt
 from pipeline.grammar._text import BLANKS, FreeText
 from stages.dialects import Dialect
 from stages.options import Start
@@ -9,13 +9,13 @@ from stages.options import Start
 _QUOTES = "`\"'"
 
 
-def reasoning(markers: Markers, dialect: Dialect, start: Start, trigger: str = "", before_prose: bool = False) -> str:
+def reasoning(speller: Speller, dialect: Dialect, start: Start, trigger: str = "", before_prose: bool = False) -> str:
     """The rule for reasoning and its closer.
 
     With an unknown start it may lack its opener, but then it cannot start with the `trigger` of a call. The dialect's
     first pair of markers is written. The parser knows the others too, so they are kept out of the text.
     """
-    rules, think = markers.rules, dialect.think[0]
+    rules, think = speller.rules, dialect.think[0]
     opener, closer, blanks = spelt(think.opener), spelt(think.closer[0]), rules.chars(BLANKS)
     openers = leads(each.opener for each in dialect.think)
     # With an unknown start, an opener in mid-text tells the parser that what came before it was no reasoning.
@@ -32,15 +32,15 @@ def reasoning(markers: Markers, dialect: Dialect, start: Start, trigger: str = "
     # An output that starts with one of these is read as another family's.
     foreign = [word for word in openers if word not in leads([think.opener])]
     foreign += [word for each in dialect.headers for word in (each.start, each.channel, each.recipient) if word]
-    beginnings: list[list[Part]] = []
+    beginnings: list[list[Segment]] = []
     if start != "reasoning":
-        beginnings.append([Loose(blanks + "{0,2}"), *markers.parts("{choice}" + opener), thought])
+        beginnings.append([Loose(blanks + "{0,2}"), *speller.parts("{choice}" + opener), thought])
     if start == "unknown":
         beginnings.append([Loose(f"{blanks}* {text.start(not_words=[*foreign, *filter(None, [trigger])])} {more}")])
     elif start == "reasoning":
         beginnings.append([Loose(f"{blanks}* ({text.start(not_words=foreign)} {more})?") if foreign else thought])
 
-    ending = markers.parts(closer)
+    ending = speller.parts(closer)
     if looks_behind:
         quote, no_quote, no_space = rules.chars(_QUOTES), rules.chars(_QUOTES, True), rules.chars(" ", True)
         unquoted = Loose(either(no_quote, f"{no_space} {quote}", quoted))

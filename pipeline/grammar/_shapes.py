@@ -35,7 +35,7 @@ class Constant:
 
 
 @frozen
-class Array:
+class ArrayShape:
     first: tuple[Schemas, ...]
     rest: Schemas
     least: int
@@ -43,7 +43,7 @@ class Array:
 
 
 @frozen
-class Object:
+class ObjectShape:
     members: Mapping[str, Schemas]
     required: frozenset[str]
     others: Schemas  # for keys that are not declared; empty if the schema does not speak of them
@@ -54,7 +54,7 @@ class Object:
         return not self.members and bool(self.others)
 
 
-Shape: TypeAlias = Scalar | Constant | Array | Object
+ValueShape: TypeAlias = Scalar | Constant | ArrayShape | ObjectShape
 
 
 def identity(schemas: Schemas) -> frozenset[int]:
@@ -66,10 +66,10 @@ class Shapes:
 
     def __init__(self, root: Any) -> None:
         self._walker = Walker(root)
-        self._known: dict[frozenset[int], tuple[list[Shape], Schemas]] = {}  # with the schemas, to keep their ids
+        self._known: dict[frozenset[int], tuple[list[ValueShape], Schemas]] = {}  # with the schemas, to keep their ids
         self._possible: set[frozenset[int]] = set()
 
-    def of(self, schemas: Schemas) -> list[Shape]:
+    def of(self, schemas: Schemas) -> list[ValueShape]:
         """The shapes that some finite value has."""
         shapes = self._all(schemas)
         while True:  # a pass tries each schema once, and what it finds may help those that it tried too early
@@ -78,10 +78,10 @@ class Shapes:
             if len(possible) == len(shapes) or len(self._possible) == known:
                 return possible
 
-    def _can_be(self, shape: Shape, tried: set[frozenset[int]]) -> bool:
-        if isinstance(shape, Object):
+    def _can_be(self, shape: ValueShape, tried: set[frozenset[int]]) -> bool:
+        if isinstance(shape, ObjectShape):
             return all(self._has_value(shape.members[key], tried) for key in shape.required)
-        if isinstance(shape, Array):
+        if isinstance(shape, ArrayShape):
             needed = (*shape.first, shape.rest)[: shape.least]
             fits = shape.most is None or shape.least <= shape.most
             return fits and all(self._has_value(schemas, tried) for schemas in needed)
@@ -95,7 +95,7 @@ class Shapes:
                 self._possible.add(key)
         return key in self._possible
 
-    def _all(self, schemas: Schemas) -> list[Shape]:
+    def _all(self, schemas: Schemas) -> list[ValueShape]:
         key = identity(schemas)
         if key not in self._known:
             alternatives = self._walker.alternatives(schemas)
@@ -105,7 +105,7 @@ class Shapes:
         return self._known[key][0]
 
 
-def _shapes(alternative: Alternative) -> Iterator[Shape]:
+def _shapes(alternative: Alternative) -> Iterator[ValueShape]:
     kinds = kinds_in(alternative)
     if (constants := constants_in(alternative, kinds)) is not None:
         yield from map(_constant, constants)
@@ -115,20 +115,20 @@ def _shapes(alternative: Alternative) -> Iterator[Shape]:
             yield _array(alternative) if kind == "array" else _object(alternative) if kind == "object" else Scalar(kind)
 
 
-def _constant(value: Any) -> Shape:
+def _constant(value: Any) -> ValueShape:
     if isinstance(value, Mapping):
-        return Object({key: ({"const": item},) for key, item in value.items()}, frozenset(value), (False,))
+        return ObjectShape({key: ({"const": item},) for key, item in value.items()}, frozenset(value), (False,))
     if isinstance(value, (list, tuple)):
-        return Array(tuple(({"const": item},) for item in value), (False,), len(value), len(value))
+        return ArrayShape(tuple(({"const": item},) for item in value), (False,), len(value), len(value))
     return Constant(value)
 
 
-def _array(alternative: Alternative) -> Array:
+def _array(alternative: Alternative) -> ArrayShape:
     parts = list(map(items_of, alternative))
     size = max((len(first) for first, _ in parts), default=0)
     first = tuple(tuple(each[i] if i < len(each) else rest for each, rest in parts) for i in range(size))
     least, most = ([s[word] for s in alternative if type(s.get(word)) is int] for word in ("minItems", "maxItems"))
-    return Array(
+    return ArrayShape(
         first,
         tuple(rest for _, rest in parts),
         min(max([0, *least]), _MOST_COUNTED_ITEMS),
@@ -136,8 +136,8 @@ def _array(alternative: Alternative) -> Array:
     )
 
 
-def _object(alternative: Alternative) -> Object:
+def _object(alternative: Alternative) -> ObjectShape:
     parts, required = [(properties_of(schema), others_of(schema)) for schema in alternative], required_in(alternative)
     keys = dict.fromkeys([*(key for own, _ in parts for key in own), *required])
     members = {key: tuple(each for own, other in parts if (each := own.get(key, other)) is not None) for key in keys}
-    return Object(members, frozenset(required), tuple(other for _, other in parts if other is not None))
+    return ObjectShape(members, frozenset(required), tuple(other for _, other in parts if other is not None))

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable
 from itertools import pairwise
 from string import hexdigits
 
-from pipeline.grammar._notation import Notation, either
+from pipeline.grammar._rules import Rules, either
 
 BLANKS = " \t\r\n"
 CDATA = "<![CDATA["
@@ -21,7 +21,7 @@ _CONTROLS = "".join(map(chr, range(32)))
 class FreeText:
     """The pieces of a text that holds none of the `words` and none of the characters `never`."""
 
-    def __init__(self, rules: Notation, words: Iterable[str], never: str = "") -> None:
+    def __init__(self, rules: Rules, words: Iterable[str], never: str = "") -> None:
         self._rules, self._never = rules, never
         words = list(words)
         self._firsts = "".join(sorted({word[0] for word in words}))
@@ -83,7 +83,7 @@ class FreeText:
         return [self._rules.lexeme("tail", *options)] if options else []
 
 
-def json_string(rules: Notation, reserved: Iterable[str]) -> str:
+def json_string(rules: Rules, reserved: Iterable[str]) -> str:
     """A JSON string. It can still say a reserved word, by an escape."""
     text, quote = FreeText(rules, reserved, never='"\\' + _CONTROLS), rules.literal('"')
     # With a group for the two kinds of escape, xgrammar is six times slower on code.
@@ -92,7 +92,7 @@ def json_string(rules: Notation, reserved: Iterable[str]) -> str:
     return rules.lexeme("string", f"{quote} {text.run} {text.more(short, code)} {quote}")
 
 
-def cdata(rules: Notation) -> str:
+def cdata(rules: Rules) -> str:
     """XML's section in which tags are data. Its closer overlaps itself, so it has no tails."""
     run, other = rules.chars("]", negated=True) + "*", rules.chars("]>", negated=True)
     more = rules.lexeme("more", f'"]>" {run}', f'"]"+ {other} {run}')

@@ -1,9 +1,9 @@
 """The turn around the calls. Each method gives the root of a grammar, from `calls`: a run of them less its trigger."""
 
-from pipeline.grammar._layout import Layout, Tags
-from pipeline.grammar._markers import Markers, filled, leads, spelt
-from pipeline.grammar._notation import Loose, either
+from pipeline.grammar._layout import Layout, TagLayout
 from pipeline.grammar._reasoning import reasoning
+from pipeline.grammar._rules import Loose, Segment, either
+from pipeline.grammar._speller import Speller, filled, leads, spelt
 from pipeline.grammar._text import BLANKS, FreeText
 from stages.dialects import AUTO, Dialect
 from stages.options import Start
@@ -13,8 +13,8 @@ _END_OF_SENTENCE = ".:!?。：！？"
 
 
 class Turn:
-    def __init__(self, markers: Markers, dialect: Dialect, layout: Layout, start: Start, parallel: bool) -> None:
-        self._markers, self._rules, self._dialect = markers, markers.rules, dialect
+    def __init__(self, speller: Speller, dialect: Dialect, layout: Layout, start: Start, parallel: bool) -> None:
+        self._speller, self._rules, self._dialect = speller, speller.rules, dialect
         self._layout, self._start, self._parallel = layout, start, parallel
         # Markup with no meaning, such as the empty answer that a model must write before its calls.
         self._idle = () if dialect is AUTO else dialect.discard
@@ -22,16 +22,16 @@ class Turn:
     def forced(self, calls: str) -> str:
         """Reasoning, and then nothing but calls."""
         rules, layout, think = self._rules, self._layout, self._dialect.think
-        thought = reasoning(self._markers, self._dialect, self._start, layout.trigger) if think else ""
+        thought = reasoning(self._speller, self._dialect, self._start, layout.trigger) if think else ""
         thought += "?" if think and self._start != "reasoning" else ""
         before, after = (
-            rules.rule("idle", *(self._markers.phrase(spelt(each)) for each in idle)) + "{0,2}" if idle else ""
+            rules.rule("idle", *(self._speller.phrase(spelt(each)) for each in idle)) + "{0,2}" if idle else ""
             for idle in (self._idle, [marker for marker in self._idle if not any(marker in t.closer for t in think)])
         )
         blanks = Loose(rules.chars(" \n") + "{0,3}")
-        run = rules.rule("calls", f"{rules.phrase(blanks, *self._markers.parts('{choice}'), layout.trigger)} {calls}")
+        run = rules.rule("calls", f"{rules.phrase(blanks, *self._speller.parts('{choice}'), layout.trigger)} {calls}")
         run += "+" if self._parallel and layout.trigger and layout.between is None else ""
-        return " ".join(filter(None, (thought, before, run, after, self._markers.phrase("{gap}"))))
+        return " ".join(filter(None, (thought, before, run, after, self._speller.phrase("{gap}"))))
 
     def optional(self, calls: str) -> str:
         """Reasoning, and then prose with runs of calls in it.
@@ -44,9 +44,14 @@ class Turn:
         prose, mid_line = rules.lexeme("prose", f"{text.run} {more}"), Loose(text.other_than(not_after + trigger[-1]))
 
         def cuts(before: str, *not_tokens: str) -> list[str]:
-            """Prose up to a token that is only mentioned. A token cannot be part of a lexeme."""
+            """Prose up to a token that opens no call. A token cannot be part of a lexeme."""
             tokens = rules.tokens_apart_from([trigger, *not_tokens])
-            return list(filter(None, (tokens and f"{before} {tokens}", rules.cut(Loose(before), mid_line, trigger))))
+            mentions: list[list[Segment]] = [
+                [mid_line, trigger],
+                *(self._speller.parts(spelt(marker)) for marker in self._idle),
+            ]
+            found = [tokens and f"{before} {tokens}", *(rules.cut(Loose(before), *parts) for parts in mentions)]
+            return list(filter(None, found))
 
         pieces = rules.rule("piece", *cuts(prose)) + "* " if cuts(prose) else ""
         run = rules.rule("calls", f"{pieces}{rules.phrase(Loose(prose), trigger)} {calls}")
@@ -54,7 +59,7 @@ class Turn:
         if not think:
             return answer
         is_open = self._start == "reasoning"
-        thought = reasoning(self._markers, self._dialect, "reasoning" if is_open else "content", before_prose=True)
+        thought = reasoning(self._speller, self._dialect, "reasoning" if is_open else "content", before_prose=True)
         if is_open:
             return f"{thought} {answer}"
 
@@ -71,7 +76,7 @@ class Turn:
     def _before_a_call(self) -> str:
         """The characters behind which an opener starts a call, and is not part of a sentence."""
         body = self._layout.body
-        has_own_line = isinstance(body, Tags) and body.padding
+        has_own_line = isinstance(body, TagLayout) and body.padding
         closers = [think.closer[0] for think in self._dialect.think[:1] if self._start == "unknown"]
         ends = "".join(filled(spelt(marker))[-1] for marker in (*self._idle, *closers))
         return "\n" + ends + ("" if has_own_line else _END_OF_SENTENCE)

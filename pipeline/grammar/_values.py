@@ -7,10 +7,10 @@ from functools import cached_property
 from string import ascii_letters, digits
 
 from pipeline.grammar._errors import GrammarError
-from pipeline.grammar._markers import Markers, verbatim
-from pipeline.grammar._notation import Loose, Part, either
 from pipeline.grammar._order import Member, Orders
-from pipeline.grammar._shapes import Array, Constant, Object, Schemas, Shape, Shapes, identity
+from pipeline.grammar._rules import Loose, Segment, either
+from pipeline.grammar._shapes import ArrayShape, Constant, ObjectShape, Schemas, Shapes, ValueShape, identity
+from pipeline.grammar._speller import Speller, verbatim
 from pipeline.grammar._text import FreeText, json_string
 from stages.values import strict_json
 
@@ -22,8 +22,8 @@ _BARE_KEY = re.compile(r"[\w$@#./-]+(?: [\w$@#./-]+)*")
 class Lexemes:
     """What all of a grammar's JSON shares. No string in it holds one of the `reserved` words unescaped."""
 
-    def __init__(self, markers: Markers, orders: Orders, reserved: Sequence[str]) -> None:
-        self.markers, self.rules, self.orders, self.reserved = markers, markers.rules, orders, reserved
+    def __init__(self, speller: Speller, orders: Orders, reserved: Sequence[str]) -> None:
+        self.speller, self.rules, self.orders, self.reserved = speller, speller.rules, orders, reserved
 
     @cached_property
     def string(self) -> str:
@@ -34,10 +34,10 @@ class Lexemes:
         return self.opening(",")
 
     def opening(self, mark: str) -> str:
-        return self.markers.phrase(verbatim(mark) + "{indent}")
+        return self.speller.phrase(verbatim(mark) + "{indent}")
 
     def closing(self, bracket: str) -> str:
-        return self.rules.closing(self.markers.phrase("{indent}" + verbatim(bracket)))
+        return self.rules.closing(self.speller.phrase("{indent}" + verbatim(bracket)))
 
     @cached_property
     def integer(self) -> str:
@@ -68,8 +68,8 @@ class Lexemes:
         """One with a key of the model's choosing."""
         return self._member(value, '"', self.word, '"') if is_argument else self._member(value, Loose(self.string))
 
-    def _member(self, value: str, *key: Part) -> str:
-        return f"{self.rules.key(*key, *self.markers.parts(':{space}'))} {value}"
+    def _member(self, value: str, *key: Segment) -> str:
+        return f"{self.rules.key(*key, *self.speller.parts(':{space}'))} {value}"
 
     def item(self, value: str) -> str:
         return value
@@ -96,8 +96,8 @@ class Lexemes:
 class BareLexemes(Lexemes):
     """The same for Gemma's notation, where keys have no quotes, and a string is raw text between two markers."""
 
-    def __init__(self, markers: Markers, orders: Orders, quote: str) -> None:
-        super().__init__(markers, orders, [quote])
+    def __init__(self, speller: Speller, orders: Orders, quote: str) -> None:
+        super().__init__(speller, orders, [quote])
         self._quote = quote
 
     @cached_property
@@ -147,25 +147,25 @@ class Values:
         if key in self._names:
             return self._names[key]
         shapes = self.shapes.of(schemas)
-        containers = [shape for shape in shapes if isinstance(shape, (Array, Object))]
-        scalars = self.scalars([shape for shape in shapes if not isinstance(shape, (Array, Object))], schemas)
+        containers = [shape for shape in shapes if isinstance(shape, (ArrayShape, ObjectShape))]
+        scalars = self.scalars([shape for shape in shapes if not isinstance(shape, (ArrayShape, ObjectShape))], schemas)
         if not containers:
             return scalars
         self._names[key] = name = self.rules.name("value")  # named first, since it may hold itself
         self.rules.define(name, " | ".join(dict.fromkeys(filter(None, (scalars, *map(self.shape, containers))))))
         return name
 
-    def scalars(self, shapes: list[Shape], schemas: Schemas) -> str | None:
+    def scalars(self, shapes: list[ValueShape], schemas: Schemas) -> str | None:
         return self.lexemes.one_of(list(dict.fromkeys(map(self.shape, shapes)))) if shapes else None
 
-    def shape(self, shape: Shape) -> str:
-        if isinstance(shape, Array):
+    def shape(self, shape: ValueShape) -> str:
+        if isinstance(shape, ArrayShape):
             return self._array(shape)
-        if isinstance(shape, Object):
+        if isinstance(shape, ObjectShape):
             return self.object(shape)
         return self.lexemes.constant(shape.value) if isinstance(shape, Constant) else self.lexemes.scalar(shape.kind)
 
-    def object(self, shape: Object, is_arguments: bool = False) -> str:
+    def object(self, shape: ObjectShape, is_arguments: bool = False) -> str:
         """An object with its declared keys or, if it has none, with keys of the model's choosing."""
         lexemes, close = self.lexemes, self.lexemes.closing("}")
         if (shape.takes_any_argument if is_arguments else not shape.members) and (value := self.value(shape.others)):
@@ -178,7 +178,7 @@ class Values:
         ]
         return f"{lexemes.opening('{')} {lexemes.orders.any_order(members, lexemes.comma, close)}"
 
-    def _array(self, shape: Array) -> str:
+    def _array(self, shape: ArrayShape) -> str:
         comma, close = self.lexemes.comma, self.lexemes.closing("]")
         values = (self.value(schemas) for schemas in (*(shape.first or [shape.rest]), shape.rest))
         slots = [value and self.lexemes.item(value) for value in values]

@@ -9,8 +9,8 @@ from string import Formatter
 import jsonschema
 
 import pipeline
-from pipeline.grammar._layout import Tags, layout_of
-from pipeline.grammar._markers import filled, spelt
+from pipeline.grammar._layout import TagLayout, layout_of
+from pipeline.grammar._speller import filled, spelt
 from stages.dialects import BareObject, Elements, resolve
 from tests.pipeline.grammar.engine import calls_in
 
@@ -84,7 +84,7 @@ class _Reader:
             assert self.take(_pattern(layout.opened))
             while True:
                 name = names[next(filter(None, map(self.take, heads)))["name"]]
-                yield name, list(self.tagged(name) if isinstance(layout.body, Tags) else self.object())
+                yield name, list(self.tagged(name) if isinstance(layout.body, TagLayout) else self.object())
                 assert self.take(_pattern("{choice}" + layout.end))
                 between = _pattern(layout.between or "").match(self.text)
                 if layout.between is None or not (between and any(h.match(self.text, between.end()) for h in heads)):

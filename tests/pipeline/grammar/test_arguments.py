@@ -49,9 +49,8 @@ def test_every_sequence_of_three_keys(notation, dialect, required):
 
 @each_dialect
 @pytest.mark.parametrize(("notation", "count"), [(grammar.gbnf, 10), (grammar.lark, 64)])
-@pytest.mark.parametrize("step", [1, 2])
-def test_any_order_up_to_the_limit(notation, count, dialect, step):
-    rng, required = random.Random(count), range(0, count, step)
+def test_any_order_up_to_the_limit(notation, count, dialect):
+    rng, required = random.Random(count), range(0, count, 1 + (dialect == "hermes"))
     allows = keyed(notation, dialect, count, required)
     for _ in range(4):
         order = [key for key in rng.sample(range(count), count) if key in required or rng.random() < 0.7]

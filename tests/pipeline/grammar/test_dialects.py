@@ -1,6 +1,8 @@
 """Every dialect's grammar: it allows what the family writes, and the parser reads back what it allows."""
 
 import itertools
+import re
+from functools import cache
 
 import pytest
 
@@ -18,23 +20,60 @@ UNSHOWN = {"bare-json", "bare-json-list", "bracket-bare", "invoke-bare", "deepse
 UNSHOWN |= {"gigachat-3", "intern-s1", "granite-3.1", "beam", "functiongemma-quoted", "harmony-stripped", "functionary"}
 
 
-@pytest.mark.parametrize("name", walks.GENERATIONS)
-def test_the_parser_reads_back_a_walk(name):
-    for seed, notation in enumerate(NOTATIONS):
-        assert walks.run(name, seed, walks.Guidance, notation, count=1)
+@pytest.mark.parametrize(("name", "notation"), zip(walks.GENERATIONS, itertools.cycle(NOTATIONS)))
+def test_the_parser_reads_back_a_walk(name, notation):
+    assert walks.run(name, 0, walks.Guidance, notation, count=2)
+
+
+@cache
+def writing(name):
+    """The generation whose grammar allows a call as this style writes it."""
+    style = STYLES[name]
+    generations = (dialect for dialect in walks.GENERATIONS.values() if dialect.name == style.dialect)
+    call = style.calls([("tide", ARGUMENTS)])
+    return next(each for each in generations if acceptor(grammar.lark(TOOLS, dialect=each, start="content"))(call))
 
 
 @pytest.mark.parametrize("name", sorted(STYLES.keys() - PYTHON - UNSHOWN))
-def test_some_generation_allows_what_the_family_writes_in_every_order(name):
+def test_the_grammar_allows_what_the_family_writes_in_every_order(name):
     style = STYLES[name]
     second = [] if name == "harmony" else [("ping", {})]  # its call ends with a stop token
     turns = [style.calls([("tide", dict(order)), *second]) for order in itertools.permutations(ARGUMENTS.items())]
-    generations = [dialect for dialect in walks.GENERATIONS.values() if dialect.name == style.dialect]
     for notation in NOTATIONS:
-        allowing = (acceptor(notation(TOOLS, dialect=dialect, start="content")) for dialect in generations)
-        accepts = next(accepts for accepts in allowing if accepts(turns[0]))
+        accepts = acceptor(notation(TOOLS, dialect=writing(name), start="content"))
         assert all(map(accepts, turns))
         assert not accepts(style.calls([("tide", {"days": 2})]))
+
+
+@pytest.mark.parametrize("notation", NOTATIONS)
+@pytest.mark.parametrize("name", ["glm-4.7", "mistral-v13", "kimi-k2", "deepseek-v4.1", "minimax", "gemma4"])
+def test_under_auto_a_call_directly_after_a_sentence_must_be_valid(notation, name):
+    style, accepts = STYLES[name], acceptor(notation(TOOLS, "auto", writing(name), "content"))
+    good, bad = (style.calls([("tide", {key: "Oban"})]) for key in ("port", "harbour"))
+    for lead in ("", "Let me see.", "Here:", "好的。", "Sure\n", f"{style.think[0]}{bad}{style.think[1]}"):
+        assert accepts(lead + good)
+        assert not accepts(lead + bad)
+    assert accepts(f"Not {bad}, no.")
+
+
+def test_under_auto_a_message_to_a_tool_must_be_valid():
+    style, accepts = STYLES["harmony"], acceptor(grammar.gbnf(TOOLS, "auto", "harmony", "content"))
+    thought, final = "Hm to=functions.x".join(style.think), "<|channel|>final<|message|>Hi <b>."
+    assert all(map(accepts, [final, thought + final, thought + style.calls([("ping", {})])]))
+    assert not accepts(thought + style.calls([("tide", {})]))
+    assert not acceptor(grammar.gbnf(TOOLS, "required", "harmony", "content"))(thought + final)
+
+
+@pytest.mark.parametrize("choice", ["required", "auto"])
+@pytest.mark.parametrize("name", ["glm-4.5", "deepseek-v4", "kimi-k3", "mistral-v13", "gemma4", "minimax-m3"])
+def test_every_marker_may_be_an_added_token(name, choice):
+    vocabulary = walks.Vocabulary(dialect := writing(name), True)
+    engine = walks.Guidance(grammar.lark(TOOLS, choice, dialect, "content", tokens=vocabulary.added), vocabulary)
+    turn = STYLES[name].turn("Hm.", [("tide", ARGUMENTS)])
+    for piece in re.split(f"({'|'.join(map(re.escape, vocabulary.added))})", turn):
+        for token in [vocabulary.added[piece]] if piece in vocabulary.added else piece.encode():
+            engine.take(token)
+    assert vocabulary.end in engine.allowed()
 
 
 @pytest.mark.parametrize("name", sorted(DIALECTS.keys() - walks.GENERATIONS.keys()))

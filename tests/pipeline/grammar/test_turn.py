@@ -8,11 +8,8 @@ from attrs import evolve
 
 import pipeline
 from pipeline import grammar
-from pipeline.grammar._layout import layout_of
 from stages.dialects import DIALECTS, Think
-from tests.pipeline.grammar import walks
 from tests.pipeline.grammar.engine import NOTATIONS, WRITERS, acceptor, calls_in, matcher, tool, xml
-from tests.rendering import STYLES
 
 TOOLS = [tool("tide", ["port"], port={"type": "string"}), tool("ping")]
 TIDE, PING = xml("tide", {"port": "Oban"}), xml("ping", {})
@@ -153,23 +150,6 @@ def test_under_auto_markers_may_be_added_tokens(lead):
     assert masks_allow(text, cut(f"{lead}{TIDE}\n{PING}"))
     assert masks_allow(text, cut(lead))
     assert not masks_allow(text, cut(lead + BAD))
-
-
-@both
-@pytest.mark.parametrize("name", ["glm-4.7", "mistral-v13", "kimi-k2", "deepseek-v4.1", "minimax", "gemma4"])
-def test_under_auto_a_call_directly_after_a_sentence_must_be_valid(notation, name):
-    style = STYLES[name]
-    dialect = next(
-        each
-        for each in walks.GENERATIONS.values()
-        if each.name == style.dialect and style.calls([("f", {})]).startswith(layout_of(each).trigger)
-    )
-    accepts = acceptor(notation(TOOLS, "auto", dialect, "content"))
-    good, bad = (style.calls([("tide", {key: "Oban"})]) for key in ("port", "harbour"))
-    for lead in ("", "Let me see.", "Here:", "好的。", "Sure\n", f"{style.think[0]}{bad}{style.think[1]}"):
-        assert accepts(lead + good)
-        assert not accepts(lead + bad)
-    assert accepts(f"Not {bad}, no.")
 
 
 def test_a_request_that_needs_no_grammar_is_an_error():

@@ -8,8 +8,8 @@ from functools import cache
 import llguidance
 
 from pipeline import grammar
-from pipeline.grammar._layout import Tags, layout_of
-from pipeline.grammar._markers import filled, spelt
+from pipeline.grammar._layout import TagLayout, layout_of
+from pipeline.grammar._speller import filled, spelt
 from stages.dialects import AUTO, DIALECTS, BareObject, Elements
 from stages.prompts import _generation
 from tests.pipeline.grammar import schemas, strict
@@ -49,7 +49,7 @@ class Vocabulary:
         think = [filled(spelt(marker)) for each in dialect.think[:1] for marker in (each.closer[0], each.opener)]
         fields = {"name": "f", "id": "1", "key": "a", "type": getattr(body, "string_type", None) or ""}
         endings = [filled(each, **fields) for each in (layout.end, layout.closed)] + think[:1]
-        endings += [body.padding + filled(body.closer), filled(body.closer)] if isinstance(body, Tags) else []
+        endings += [body.padding + filled(body.closer), filled(body.closer)] if isinstance(body, TagLayout) else []
         endings += [body.quote] if isinstance(body, BareObject) else []
         endings += [body.prefix + "</"] if isinstance(body, Elements) else []
         endings += [filled(layout.between or ""), filled(layout.heads[0], **fields)]
@@ -57,11 +57,12 @@ class Vocabulary:
         starts = [layout.opened, *layout.heads, getattr(body, "key", "")]
         markers = list(filter(None, (*endings, *think, layout.trigger, *(filled(each, **fields) for each in starts))))
         liked = [*_PIECES, *(each for text in markers for each in (text, text[:-1], f"\n{text}\n", f" `{text}`"))]
-        self.added = list(dict.fromkeys(tag for text in markers for tag in _TAG.findall(text))) * has_added
+        added = list(dict.fromkeys(tag for text in markers for tag in _TAG.findall(text))) * has_added
         plain = dict.fromkeys([bytes([byte]) for byte in range(256)] + [text.encode() for text in liked if text])
-        self.tokens = [*plain, *map(str.encode, self.added)]
+        self.tokens = [*plain, *map(str.encode, added)]
+        self.added = {token: len(plain) + index for index, token in enumerate(added)}
         self.end, self.first_added = len(self.tokens), len(plain)
-        self.liked = self.ids(liked + self.added)
+        self.liked = self.ids(liked + added)
         self.closing = self.ids([*endings, *(tag for text in endings for tag in _TAG.findall(text)), *'"]}\n,'])
 
     def ids(self, texts):
@@ -127,9 +128,8 @@ def run(name, seed, engine, notation, count):
     tools, layout = schemas.random_tools(rng, dialect), layout_of(dialect)
     start = rng.choice(("reasoning", "content", "unknown")[not dialect.think :])
     is_forced = rng.random() < 0.75 or not (layout.is_reserved and layout.trigger)
-    vocabulary, named = Vocabulary(dialect, notation is grammar.lark and rng.random() < 0.5), {}
-    if vocabulary.added:
-        named["tokens"] = {token: vocabulary.first_added + index for index, token in enumerate(vocabulary.added)}
+    vocabulary = Vocabulary(dialect, notation is grammar.lark and rng.random() < 0.5)
+    named = {"tokens": vocabulary.added} if vocabulary.added else {}
     loaded = engine(notation(tools, "required" if is_forced else "auto", dialect, start, **named), vocabulary)
     calls = []
     for _ in range(count):

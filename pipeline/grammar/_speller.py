@@ -9,14 +9,14 @@ A *spelt* marker is a format string. Its fields are the marker's own, and these,
     {first_id}  in JSON, before the name: the call's number, or nothing
     {last_id}   in JSON, after the arguments: the call's id, or nothing
     {arguments} in JSON: the key of the arguments, for a family that has none of its own
-    {choice}    nothing that a model would write: see `Markers`
+    {choice}    nothing that a model would write: see `Speller`
 """
 
 import re
 from collections.abc import Iterable
 from string import Formatter, ascii_letters, digits
 
-from pipeline.grammar._notation import Loose, Notation, Part
+from pipeline.grammar._rules import Loose, Rules, Segment
 
 # What is written for a space, by what stands around it. Any other space is written as it is.
 _SPELLINGS = [
@@ -63,13 +63,13 @@ def leads(markers: Iterable[str]) -> tuple[str, ...]:
     return tuple(filter(None, dict.fromkeys(found)))
 
 
-class Markers:
+class Speller:
     """Writes spelt markers into one grammar. Every field is bounded, so that a model cannot stay in it for ever."""
 
-    def __init__(self, rules: Notation, id_length: int | None) -> None:
+    def __init__(self, rules: Rules, id_length: int | None) -> None:
         self.rules = rules
         word = rules.chars(digits + ascii_letters)
-        self._fields: dict[str, Part] = {
+        self._fields: dict[str, Segment] = {
             "gap": Loose('"\\n"{0,2}'),
             "indent": Loose(rules.lexeme("indent", '"\\n"{0,2} ' + rules.chars(" \t") + "{0,20}")),
             "space": Loose('" "?'),
@@ -85,13 +85,13 @@ class Markers:
         ids = {"first_id": '"tool_call_id":{space}"{_}",{indent}', "last_id": ',{indent}"id":{space}"{id}"'}
         self._fields |= {field: Loose(f"({rules.joined(self.parts(marker))})?") for field, marker in ids.items()}
 
-    def parts(self, marker: str, **fields: Part) -> list[Part]:
+    def parts(self, marker: str, **fields: Segment) -> list[Segment]:
         known = self._fields | fields
         items = Formatter().parse(marker)
         return [part for text, field, _, _ in items for part in (text, known[field] if field else "") if part]
 
-    def phrase(self, marker: str, **fields: Part) -> str:
+    def phrase(self, marker: str, **fields: Segment) -> str:
         return self.rules.phrase(*self.parts(marker, **fields)) if marker else ""
 
-    def key(self, marker: str, **fields: Part) -> str:
+    def key(self, marker: str, **fields: Segment) -> str:
         return self.rules.key(*self.parts(marker, **fields))

@@ -26,7 +26,7 @@ class Loose(NamedTuple):
     expression: str
 
 
-Part: TypeAlias = str | Loose
+Segment: TypeAlias = str | Loose
 
 
 def either(*options: str) -> str:
@@ -46,8 +46,8 @@ def _class(members: Iterable[str], negated: bool) -> str:
     return f"[{'^' * negated}{text}]"
 
 
-def _merged(parts: Iterable[Part]) -> list[Part]:
-    merged: list[Part] = []
+def _merged(parts: Iterable[Segment]) -> list[Segment]:
+    merged: list[Segment] = []
     for part in filter(None, parts):
         if isinstance(part, str) and merged and isinstance(last := merged[-1], str):
             merged[-1] = last + part
@@ -56,7 +56,7 @@ def _merged(parts: Iterable[Part]) -> list[Part]:
     return merged
 
 
-class Notation(ABC):
+class Rules(ABC):
     """Collects the rules of one grammar. Names are made here, so no text of a request is ever part of one."""
 
     _defined_as: ClassVar[str]
@@ -80,20 +80,20 @@ class Notation(ABC):
     def lexeme(self, kind: str, *options: str) -> str:
         return self.rule(kind, *options)
 
-    def key(self, *parts: Part) -> str:
+    def key(self, *parts: Segment) -> str:
         """The phrase that starts an argument or a member, which many rules will start with."""
         return self.phrase(*parts, kind="key")
 
-    def phrase(self, *parts: Part, kind: str = "text") -> str:
+    def phrase(self, *parts: Segment, kind: str = "text") -> str:
         """These in a row, as one lexeme. If tokens are among them, also as those tokens with lexemes between."""
         whole, pieces = self.joined(parts), self.cut(*parts)
         if not pieces:
             return self.lexeme(kind, whole)
         return self.rule(kind, self.lexeme(kind, whole), pieces)
 
-    def cut(self, *parts: Part) -> str:
+    def cut(self, *parts: Segment) -> str:
         """These in a row, with each token by its name, or "" if they hold none. A token cannot be part of a lexeme."""
-        stretches: list[list[Part]] = [[]]
+        stretches: list[list[Segment]] = [[]]
         tokens = []
         for part in _merged(parts) if self._tokens else ():
             for index, piece in enumerate(self._any_token.split(part) if isinstance(part, str) else [part]):
@@ -112,7 +112,7 @@ class Notation(ABC):
         names = [name for token, name in self._tokens.items() if not any(token in w or w in token for w in words)]
         return either(*names) if names else ""
 
-    def joined(self, parts: Iterable[Part]) -> str:
+    def joined(self, parts: Iterable[Segment]) -> str:
         return " ".join(self.literal(part) if isinstance(part, str) else part.expression for part in _merged(parts))
 
     def name(self, kind: str) -> str:
@@ -141,7 +141,7 @@ class Notation(ABC):
         """The whole grammar."""
 
 
-class Gbnf(Notation):
+class Gbnf(Rules):
     """The part of GBNF that llama.cpp, xgrammar and llguidance all read alike."""
 
     _defined_as = " ::= "
@@ -149,7 +149,7 @@ class Gbnf(Notation):
     def __init__(self) -> None:
         super().__init__({})
 
-    def key(self, *parts: Part) -> str:
+    def key(self, *parts: Segment) -> str:
         # xgrammar copies a rule of plain text into each rule that starts with it, and compiles every copy.
         return self.rule("key", self.phrase(*parts))
 
@@ -177,7 +177,7 @@ class Gbnf(Notation):
         return "\n".join([f"root ::= {root}", *self._lines, ""])
 
 
-class Lark(Notation):
+class Lark(Rules):
     """llguidance's own notation."""
 
     _defined_as = ": "
