@@ -17,20 +17,23 @@ def reasoning(speller: Speller, dialect: Dialect, start: Start, trigger: str = "
     """
     rules, think = speller.rules, dialect.think[0]
     opener, closer, blanks = spelt(think.opener), spelt(think.closer[0]), rules.chars(BLANKS)
-    openers = leads(each.opener for each in dialect.think)
-    # With an unknown start, an opener in mid-text tells the parser that what came before it was no reasoning.
-    words = leads(marker for each in dialect.think for marker in each.closer) + openers * (start == "unknown")
+    others = dialect.think[1:]
+    known = [think, *(each for each in others if not each.paired)]
+    words = leads(marker for each in known for marker in each.closer)
+    if start == "unknown":  # an opener in mid-text would tell the parser that what came before it was no reasoning
+        # One that starts with a letter is left alone, since a tail at every such letter would be slow.
+        words += leads(each.opener for each in known if not each.opener[0].isalpha())
     text = FreeText(rules, words)
     # The parser always takes these for quotations. Any other closer ends the reasoning.
-    quotable = [filled(marker) for marker in (closer, opener)[: 1 + (start == "unknown")]]
-    quoted = either(*(rules.literal(f" {mark}{word}{mark}") for mark in _QUOTES for word in quotable))
+    quotable = [closer, opener] if start == "unknown" else [closer]
+    quoted = either(*(rules.literal(f" {mark}{filled(marker)}{mark}") for mark in _QUOTES for marker in quotable))
     # Prose may start with a quote mark, so an engine with no lexer could take a quoted closer for the end.
     looks_behind = before_prose and isinstance(rules, Gbnf)
     more = text.more(quoted, is_sealed=looks_behind)
     thought = Loose(rules.lexeme("thought", f"{text.run} {more}"))
 
     # An output that starts with one of these is read as another family's.
-    foreign = [word for word in openers if word not in leads([think.opener])]
+    foreign = [word for word in leads(each.opener for each in others) if word not in leads([think.opener])]
     foreign += [word for each in dialect.headers for word in (each.start, each.channel, each.recipient) if word]
     beginnings: list[list[Segment]] = []
     if start != "reasoning":

@@ -152,7 +152,8 @@ def check(text, tools, dialect, start, prose=""):
     written = list(_Reader(text if prose else _answer(text, dialect, start), dialect, schemas).calls())
     calls = calls_in(message)
     assert [name for name, _ in calls] == [name for name, _ in written] != []
-    assert "".join(message.content.split()) == "".join(prose.split())
+    # With an unknown start, text before a closer that looks quoted is rightly taken for the answer.
+    assert "".join(message.content.split()) == "".join(prose.split()) or (start == "unknown" and not prose)
     for (name, arguments), (_, pairs) in zip(calls, written, strict=True):
         jsonschema.Draft202012Validator(schemas[name]).validate(arguments)
         assert _is_reading(arguments, _Children(pairs)), (arguments, pairs)

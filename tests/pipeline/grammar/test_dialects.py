@@ -20,7 +20,7 @@ UNSHOWN = {"bare-json", "bare-json-list", "bracket-bare", "invoke-bare", "deepse
 UNSHOWN |= {"gigachat-3", "intern-s1", "granite-3.1", "beam", "functiongemma-quoted", "harmony-stripped", "functionary"}
 
 
-@pytest.mark.parametrize(("name", "notation"), zip(walks.GENERATIONS, itertools.cycle(NOTATIONS)))
+@pytest.mark.parametrize(("name", "notation"), list(zip(walks.GENERATIONS, itertools.cycle(NOTATIONS))))
 def test_the_parser_reads_back_a_walk(name, notation):
     assert walks.run(name, 0, walks.Guidance, notation, count=2)
 

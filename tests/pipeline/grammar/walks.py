@@ -13,7 +13,7 @@ from pipeline.grammar._speller import filled, spelt
 from stages.dialects import AUTO, DIALECTS, BareObject, Elements
 from stages.prompts import _generation
 from tests.pipeline.grammar import schemas, strict
-from tests.pipeline.grammar.engine import matcher, tool
+from tests.pipeline.grammar.engine import matcher
 
 _PIECES = [
     *("<think>", "</think>", "<tool_call>", "</tool_call>", "</parameter1>", "<function=f>", "[THINK]", "[/THINK]"),
@@ -31,7 +31,7 @@ def _generations():
         shown = dict.fromkeys([dialect, *(_generation(dialect, sign) for sign in dialect.signs)])
         for number, each in enumerate(shown):
             with suppress(grammar.GrammarError):
-                grammar.gbnf([tool()], dialect=each)
+                layout_of(each)
                 found[f"{name}, {number}" if number else name] = each
     return found
 
