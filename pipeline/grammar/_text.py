@@ -85,7 +85,8 @@ class FreeText:
 
 def json_string(rules: Rules, reserved: Iterable[str]) -> str:
     """A JSON string. It can still say a reserved word, by an escape."""
-    text, quote = FreeText(rules, reserved, never='"\\' + _CONTROLS), rules.literal('"')
+    words = (word.partition('"')[0] for word in reserved)  # the string's own closing quote must not finish one
+    text, quote = FreeText(rules, filter(None, words), never='"\\' + _CONTROLS), rules.literal('"')
     # With a group for the two kinds of escape, xgrammar is six times slower on code.
     short = rules.literal("\\") + " " + rules.chars('"\\/bfnrt')
     code = rules.literal("\\u") + f" {rules.chars(hexdigits)}" * 4

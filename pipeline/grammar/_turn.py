@@ -17,7 +17,7 @@ class Turn:
         self._speller, self._rules, self._dialect = speller, speller.rules, dialect
         self._layout, self._start, self._parallel = layout, start, parallel
         # Markup with no meaning, such as the empty answer that a model must write before its calls.
-        self._idle = () if dialect is AUTO else dialect.discard
+        self._idle = [each for each in dialect.discard if dialect is not AUTO and not each.startswith(layout.trigger)]
 
     def forced(self, calls: str) -> str:
         """Reasoning, and then nothing but calls."""

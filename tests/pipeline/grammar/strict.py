@@ -10,7 +10,7 @@ import jsonschema
 
 import pipeline
 from pipeline.grammar._layout import TagLayout, layout_of
-from pipeline.grammar._speller import filled, spelt
+from pipeline.grammar._speller import spelt
 from stages.dialects import BareObject, Elements, resolve
 from tests.pipeline.grammar.engine import calls_in
 
@@ -64,7 +64,7 @@ def _is_reading(value, written):
 
 class _Reader:
     def __init__(self, text, dialect, schemas):
-        self.text, self.layout, self.schemas, self.idle = text, layout_of(dialect), schemas, _idle(dialect)
+        self.text, self.layout, self.schemas = text, layout_of(dialect), schemas
 
     def take(self, pattern):
         if match := pattern.match(self.text):
@@ -77,10 +77,7 @@ class _Reader:
         heads = [_pattern(head, name=_one_of("name", names)) for head in sorted(layout.heads, key=len, reverse=True)]
         openings = [re.compile(re.escape(layout.trigger))] if layout.trigger else heads
         while found := [match.start() for opening in openings if (match := opening.search(self.text))]:
-            self.text = self.text[min(found) :]
-            if self.take(self.idle):
-                continue
-            self.text = self.text.removeprefix(layout.trigger)
+            self.text = self.text[min(found) + len(layout.trigger) :]
             assert self.take(_pattern(layout.opened))
             while True:
                 name = names[next(filter(None, map(self.take, heads)))["name"]]
@@ -160,12 +157,9 @@ def check(text, tools, dialect, start, prose=""):
     return calls
 
 
-def _idle(dialect):
-    return re.compile("|".join(re.escape(filled(spelt(marker))) for marker in dialect.discard) or "(?!)")
-
-
 def _answer(text, dialect, start):
-    opens_with_call = re.match(rf"(?:{_idle(dialect).pattern})*\s*{re.escape(layout_of(dialect).trigger)}", text)
+    idle = "|".join(_pattern(spelt(marker)).pattern for marker in dialect.discard) or "(?!)"
+    opens_with_call = re.match(rf"(?:{idle})*\s*{re.escape(layout_of(dialect).trigger)}", text)
     if not (dialect.think and dialect.forms) or (opens_with_call and start != "reasoning"):
         return text
     return re.split(_pattern(spelt(dialect.think[0].closer[0])).pattern + "(?![`'\"])", text, maxsplit=1)[1]
