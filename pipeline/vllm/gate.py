@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from pipeline._inline import Parser
 from pipeline.serving.vocabulary import Decoder
 from pipeline.vllm.prompt import Prompt
+from stages.errors import LimitError
 from stages.prompts import ending
 
 TOOL_NAMES = "unbraid_tool_names"  # the template setting in which they reach the engine
@@ -34,6 +35,7 @@ class Gate:
         self._parser = Parser(**self._prompt.options | {"tools": self._tools})
         self._decoder = Decoder(self._prompt.vocabulary)
         self._recent = "\n"
+        self._has_failed = False
         self._read = self._origin  # how many tokens the parser is past
         self._drafts: list[int] = []  # the last of those, if they may yet be taken back
         self._end = self._origin if self._prompt.place == "answer" else None  # how many it took to open the gate
@@ -47,9 +49,12 @@ class Gate:
                 del self._drafts[: max(settled - first, 0)]
             else:
                 self._restart()
-        self._read_to(ids, settled, settled)
-        if self._may_open(ids[self._read :]):
-            self._read_to(ids, len(ids), settled)
+        try:
+            self._read_to(ids, settled, settled)
+            if not self._has_failed and self._may_open(ids[self._read :]):
+                self._read_to(ids, len(ids), settled)
+        except LimitError:  # raised here, it would stop the engine. The request's own parser reports it
+            self._has_failed = True
         return self._end is not None and self._end <= len(ids)
 
     def _may_open(self, drafts: Sequence[int]) -> bool:
@@ -58,7 +63,7 @@ class Gate:
 
     def _read_to(self, ids: Sequence[int], upto: int, settled: int) -> None:
         parser = self._parser
-        while self._read < upto and self._end is None and not parser.reasoning_ended:
+        while self._read < upto and self._end is None and not (self._has_failed or parser.reasoning_ended):
             token = ids[self._read]
             self._drafts += [token] * (self._read >= settled)
             self._read += 1

@@ -31,8 +31,7 @@ class UnbraidParser(Parser):  # type: ignore[misc]
         # A template with this switch closes the think block itself when the switch is off.
         template = str(getattr(tokenizer, "chat_template", ""))
         thinks_unless_told = "enable_thinking" in template and "</think>" in template
-        settings = kwargs.get("chat_template_kwargs", {})
-        settings = {} if settings is None else settings
+        settings = given if (given := kwargs.get("chat_template_kwargs")) is not None else {}
         self._will_think = settings.get("enable_thinking", thinks_unless_told) is True
         with suppress(ValueError):  # which `adjust_request` reports
             # These settings are all that vLLM sends on to the gate, and the prompt is rendered from another copy.

@@ -93,6 +93,16 @@ def test_the_gate_never_opens_in_the_middle_of_an_answer():
     assert opens_after(encode('Hm. </think>{"a": "</think>"}')) is None
 
 
+def test_an_empty_think_block_opens_the_gate_at_its_closer():
+    assert opens_after(encode("\n</think>Hello")) == 2
+    assert opens_after(encode("<think></think>Hello"), ending="") == 2
+
+
+def test_output_past_a_limit_does_not_raise_in_the_engine():
+    deep = '<tool_call>{"name": "f", "arguments": {"a": ' + "[" * 300 + "]" * 300 + "}}</tool_call>"
+    assert opens_after(encode(f"So:\n{deep}\nNo.\n</think>Hello")) is None
+
+
 def test_a_prompt_that_closed_the_block_opens_the_gate_at_once():
     assert opens_after([32], "<think>\n\n</think>\n\n") == 1
 
