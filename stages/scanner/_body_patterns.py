@@ -65,12 +65,17 @@ class Literals:
     @cached_property
     def first(self) -> Choice[bool]:
         """The opening bracket, and then True for a member or False for the closing bracket."""
-        return Choice([(True, self._member), (False, (self.brackets[1],))], (BLANKS, self.brackets[0], BLANKS))
+        options = [(True, self._member), (False, (self.brackets[1],)), *self._keyless()]
+        return Choice(options, (BLANKS, self.brackets[0], BLANKS))
 
     @cached_property
     def next(self) -> Choice[bool]:
         closer = (maybe(named("comma", ","), BLANKS), self.brackets[1])
-        return Choice([(True, (",", BLANKS, *self._member)), (False, closer)], (BLANKS,))
+        return Choice([(True, (",", BLANKS, *self._member)), (False, closer), *self._keyless(",", BLANKS)], (BLANKS,))
+
+    def _keyless(self, *before: str | Part) -> list[tuple[bool, Pattern]]:
+        """Python's positional arguments. They fail the call, but are read so that its end is found."""
+        return [(True, (*before, HERE, token(r"\S")))] if self is PYTHON else []
 
     @cached_property
     def structure(self) -> re.Pattern[str]:
@@ -195,7 +200,7 @@ def body_starts(call: Call, form: Form) -> list[Pattern]:
     if isinstance(body, JsonObject):
         starts = [("{",)]
     elif isinstance(body, Keywords):
-        starts = [("(", BLANKS, one_of((")",), (anonymous(*_PYTHON_KEY),)))]
+        starts = [("(", BLANKS, one_of((")",), (anonymous(*_PYTHON_KEY),), (_QUOTE,)))]
     elif isinstance(body, BareObject):
         starts = [("{",), ("(", BLANKS, run(r"\w"), BLANKS, one_of((":",), ("=", BLANKS, body.quote)))]
     elif isinstance(body, Tagged):

@@ -7,12 +7,13 @@ from typing import Literal, TypeAlias
 
 from attrs import frozen
 
-from stages.dialects import Call, Elements, Form, Tagged
+from stages.dialects import Call, Elements, Form, Keywords, Tagged
 from stages.dialects.common import ENVELOPE, LISTED, PYTHON
 from stages.scanner._body_patterns import Tags, body_starts
 from stages.scanner._patterns import (
     BLANKS,
     END,
+    HERE,
     Choice,
     Pattern,
     anonymous,
@@ -49,7 +50,8 @@ class Opening:
     damaged: bool = False
 
 
-Follower: TypeAlias = Opening | Literal["end", "prose"]
+Bound: TypeAlias = Literal["opener", "closer", "blank line"]
+Follower: TypeAlias = Opening | Literal["unreadable call", "end", "prose"]
 
 
 class Frame:
@@ -116,15 +118,21 @@ class Frame:
         return Choice(self._repair(calls=calls))
 
     @cached_property
-    def remains(self) -> Choice[Literal["opener", "closer", "blank line"]]:
+    def bounds_each_call(self) -> bool:
+        """Whether a broken call ends at its own end marker, so that its siblings in the wrapper can still be read."""
+        calls = self.form.calls
+        has_markers = any(call.end and lead_of(template(call.head)) for call in calls)
+        return has_markers and (self.form.section or not self.form.closer)
+
+    @cached_property
+    def remains(self) -> Choice[Bound]:
         """What may bound the remains of a broken call."""
-        form = self.form
-        ends = [end for call in form.calls for end in call.end]
-        heads = [head for call in form.calls if lead_of(head := template(call.head))]
-        by_call = bool(ends and heads) and (form.section or not form.closer)
-        options: list[tuple[Literal["opener", "closer", "blank line"], Pattern]] = [("blank line", ("\n\n",))]
-        options += [("closer", template(closer)) for closer in (ends if by_call else form.closer)]
-        return Choice([*options, *(("opener", opener) for opener in (heads if by_call else self.openers))])
+        openers, closers = self.openers, self.form.closer
+        if self.bounds_each_call:
+            openers = [head for call in self.form.calls if lead_of(head := template(call.head))]
+            closers = tuple(end for call in self.form.calls for end in call.end)
+        options: list[tuple[Bound, Pattern]] = [("closer", template(closer)) for closer in closers]
+        return Choice([("blank line", ("\n\n",)), *options, *(("opener", opener) for opener in openers)])
 
 
 class Shape:
@@ -187,10 +195,15 @@ class Shape:
         gap: Pattern = (BLANKS, maybe(separator, BLANKS)) if form.separator or form.brackets else (BLANKS,)
         noise = maybe(named("noise", _NOISE), BLANKS) if form.noise else ""
         for shape in frame.shapes:
-            for start in shape.starts(shape.call.head):
+            starts = shape.starts(shape.call.head)
+            if form.brackets and isinstance(shape.call.body, Keywords):  # a sibling that will fail must fail alone
+                starts.append((*template(shape.call.head), HERE, "("))
+            for start in starts:
                 is_marked = bool(lead_of(start)) and form.where != "alone"
                 before = maybe(opener) if is_marked or form.separator or form.brackets else opener
                 yield Opening(shape), (*gap, named("next"), before, noise, named("start"), *start)
+        if form.section and frame.bounds_each_call:
+            yield "unreadable call", (BLANKS, anonymous(any_template(call.head for call in form.calls)))
         yield "end", (BLANKS, one_of((END,), self._next_message) if self.open_ended else END)
         yield "prose", ()
 

@@ -52,6 +52,17 @@ BODIES = [
     case('run(cmd="ls")', content=SAME, finish="length"),
     case('```python\nrun(cmd="ls")\n```', content=SAME),
     case('[run(cmd=a + "b"), run(cmd="ls"), other()]', calls=[LS], notes="malformed_call unknown_tool bare_call"),
+    case('[run("a"), run(cmd="ls"), run(1, n=2)]', calls=[LS], notes="malformed_call bare_call"),
+    case(
+        f'<minimax:tool_call><invoke name="run"><a/></invoke>{invoke("run", LS)}</minimax:tool_call>',
+        calls=[LS],
+        notes="malformed_call",
+    ),
+    case(
+        f'<minimax:tool_call>{invoke("run", LS)}<invoke name="run">{{x}}</invoke></minimax:tool_call>',
+        calls=[LS],
+        notes="malformed_call missing_closer",
+    ),
     case("[run(cmd=a)]", content=SAME, notes="malformed_call"),
     case(
         f'{B}; {{"name": "run", "arguments": {{"cmd": oops}}}}; {B}', calls=[LS, LS], notes="malformed_call bare_call"
