@@ -107,6 +107,7 @@ TagKind: TypeAlias = Literal[
     "damaged split",  # a closer and something like a key
     "closer",
     "key",
+    "opener",  # no key, but an element that a closer would close
     "end",  # the end of the call, with no closer before it
     "head",  # the start of another call, with its first key next
     "empty call",
@@ -175,6 +176,8 @@ class Tags:
             yield "misspelt tail", (*misspelt, HERE, BLANKS, self._end)
         for key in self._keys:
             yield "key", key
+        if element := re.fullmatch(r"</([\w:]+)>", body.closer):
+            yield "opener", (f"<{element[1]}", maybe(token("[ =]"), run("[^<>\n]"), as_is("(?<!/)")), ">")
         for end in call.end or form.closer:
             yield "end", template(end)
         for lead, *rest in heads:
