@@ -16,7 +16,7 @@ from pipeline.grammar._rules import Lark, Rules, either
 _MOST_BITS = 64  # in the parameter of a Lark rule
 _MOST_TRACKED = 10  # members of one object
 _MOST_STATES_OF_MANY = 512  # for an object that is too large to be tracked whole
-_MOST_STATES = 5200  # in one grammar: about what llguidance can load
+_MOST_STATES = 4096  # in one grammar: the engines then compile it in under a second
 
 
 class Member(NamedTuple):

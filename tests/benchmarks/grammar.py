@@ -28,7 +28,9 @@ SETTINGS = {
             ("qwen3-xml", "required", "qwen3-xml"),
             ("qwen3-xml", "auto", "qwen3-xml"),
             ("hermes", "required", "hermes"),
+            ("hermes", "auto", "hermes"),
             ("glm", "required", "glm-4.7"),
+            ("glm", "auto", "glm-4.7"),
             ("minimax", "required", "minimax"),
             ("deepseek", "required", "deepseek-v4.1"),
             ("mistral", "required", "mistral-v13"),
@@ -149,9 +151,10 @@ def mask_time(engine, notation, arguments, before, text):
 
 
 def mask_row(name, arguments, style):
-    """Reasoning (or with "auto", the answer), and then prose and code in a string."""
+    """Reasoning, the answer if there may be one, and then prose and code in a string."""
     closed = f"Go.{style.think[1]}"
-    places = [(closed * ("auto" in arguments), PROSE * 10)]
+    places = [("" if "reasoning" in arguments else style.think[0], PROSE * 10)]
+    places += [(closed, PROSE * 10)] if "auto" in arguments else []
     for text in (PROSE, CODE):
         before, inside, _ = style.calls([("write", {"text": f"§{text * 10}§"})]).split("§")
         places.append((closed + before, inside))
@@ -162,7 +165,7 @@ def mask_row(name, arguments, style):
 def main():
     print(f"xgrammar {version('xgrammar')}, llguidance {version('llguidance')}, {len(TOKENIZER)} tokens")
     table(
-        "Mask and accept, CPU µs a token: free text / prose in a string / code in a string",
+        'Mask and accept, CPU µs a token: reasoning / the answer, under "auto" / prose in a string / code in a string',
         ["Grammar", *ENGINES],
         (mask_row(name, arguments, STYLES[style]) for name, (arguments, style) in SETTINGS.items()),
     )
