@@ -7,11 +7,13 @@ a tool's result that the model *invented*.
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from stages import sentences
 from stages.deferral import _rules as rules
 from stages.deferral._output import Output
 from stages.deferral._run import JOINING, Run
-from stages.events import ContentDelta, Note, ReasoningDelta
+from stages.events import ContentDelta, Note, NoteKind, ReasoningDelta
 from stages.items import (
     NO_SETTING,
     Argument,
@@ -199,13 +201,31 @@ class Runs:
         elif kind == "empty" and output.in_reasoning:
             self.feed(Note("empty_wrapper", marker.offset, marker.raw))
             self._text(marker.raw)
+        elif kind == "stray":
+            self._stray_closer(marker)
+        elif kind == "empty":
+            self._drop(marker, "empty_wrapper")
         else:
-            if kind in ("stray", "empty"):
-                note = Note("stray_closer" if kind == "stray" else "empty_wrapper", marker.offset, marker.raw)
-                marker = Marker(marker.raw, marker.offset, marker.gap, "dropped", note=note)
-            if kind == "stray":
-                self._drafts([run for run in self.held if run.words or run is not self.held[-1]])
-            self.held[-1].rest.append(marker) if self.held else output.markup(marker)
+            if self.held and rules.is_prose_in_a_message(marker):
+                run = self.held[-1]
+                run.calls[-1] = rules.failed(run.calls[-1])
+            self._drop(marker, None)
+
+    def _stray_closer(self, closer: Marker) -> None:
+        """A think closer in the answer shows that the calls before it were drafts, if prose followed them."""
+        if rules.marks_drafts(closer):
+            self._drafts([run for run in self.held if run.words or run is not self.held[-1]])
+        if rules.is_alone(closer):
+            self._drop(closer, "stray_closer")
+        else:
+            self._text(closer.raw)
+
+    def _drop(self, marker: Marker, why: NoteKind | None) -> None:
+        marker = replace(marker, note=Note(why, marker.offset, marker.raw)) if why else marker
+        if self.held:
+            self.held[-1].rest.append(marker)
+        else:
+            self.output.markup(marker)
 
     def _drafts(self, runs: list[Run]) -> None:
         for run in runs:
@@ -224,8 +244,7 @@ class Runs:
     def _close_reasoning(self, closer: Marker) -> None:
         self._drafts(self.held)
         self.output.markup(closer)
-        is_think_closer = closer.setting is not NO_SETTING
-        self.output.start_answer(is_think_closer, is_think_closer and not self._options.marker_tokens)
+        self.output.start_answer(may_think_again=closer.setting is not NO_SETTING and not self._options.marker_tokens)
 
     def _waits_for_answer(self, item: Any) -> bool:
         """Calls that end right at the think closer are stranded if nothing follows. Says whether the item is held."""
@@ -259,7 +278,7 @@ class Runs:
         assert self._invented is not None
         self._invented.append(item)
         self.size += len(raw_text(item))
-        if type(item) is Marker and item.kind == "stray":
+        if type(item) is Marker and item.kind == "stray" and rules.marks_drafts(item):
             invented, self._invented = self._invented, None
             self._as_prose(invented)
 

@@ -222,12 +222,12 @@ def _envelope_starts(plain: bool) -> list[Pattern]:
     if not plain:
         return [(*template('{{ "name" : "'), named("name", run(r'[^"\\\n]')), '"', HERE), ("{", BLANKS, _QUOTE)]
     colon, comma = (BLANKS, ":", BLANKS), (BLANKS, ",", BLANKS)
-    typed = maybe(_quoted("type"), *colon, _quoted("function"), *comma)
-    ids = one_of(template('"id" : "call'), template('"tool_call_id" : "'))
+    typed = maybe(_quoted("type"), *colon, _quoted("function", "tool_use"), *comma)
+    ids = one_of(template('"id" : "'), template('"tool_call_id" : "'))
     identified = maybe(ids, run('[^"\n]', 64), '"', *comma)
     name = (_QUOTE, named("offered", run("[^\"'\n]")), _QUOTE)
     key = (_QUOTE, named("key", run("[^\"'\n]")), _QUOTE)
     return [
         ("{", BLANKS, identified, typed, _quoted(*NAME_KEYS), *colon, *name, *comma, *key),
-        ("{", BLANKS, identified, typed, _quoted(*ARGUMENT_KEYS[:2], *OUTER_KEYS), *colon, "{"),
+        ("{", BLANKS, identified, typed, _quoted(*ARGUMENT_KEYS[:4], *OUTER_KEYS), *colon, "{"),
     ]

@@ -68,7 +68,7 @@ class Draft:
     def must_be_offered(self) -> bool:
         """Only its wrapper can show that a call to an unknown tool is a call, and not in reasoning."""
         thinking = self.in_reasoning and self.scan.options.start != "unknown"
-        return self.bare or thinking or not self.wrapped or self.shape.frame.repair
+        return self.bare or thinking or not self.wrapped or self.shape.is_repair
 
     def named(self, name: str, offset: int) -> None:
         """The call's name has been read."""

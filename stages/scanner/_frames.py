@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Literal, TypeAlias
 
-from attrs import frozen
+from attrs import evolve, frozen
 
-from stages.dialects import Call, Elements, Form, Keywords, Tagged
+from stages.dialects import Call, Elements, Form, JsonObject, Keywords, Tagged
 from stages.dialects.common import ENVELOPE, LISTED, PYTHON
 from stages.scanner._body_patterns import Tags, body_starts
 from stages.scanner._patterns import (
@@ -54,6 +54,11 @@ Bound: TypeAlias = Literal["opener", "closer", "blank line"]
 Follower: TypeAlias = Opening | Literal["unreadable call", "end", "prose"]
 
 
+def fenced(call: Call) -> Call:
+    """The same call with a fence around its body."""
+    return evolve(call, head=f"{call.head} ```json", end=[f"``` {end}" for end in call.end] or "```", damaged=())
+
+
 class Frame:
     """A `foreign` frame belongs to another family than the model's. A `repair` is another body in a known wrapper."""
 
@@ -65,7 +70,10 @@ class Frame:
 
     @cached_property
     def shapes(self) -> list["Shape"]:
-        return [Shape(call, self) for call in self.form.calls]
+        calls = self.form.calls
+        unfenced = [call for call in calls if isinstance(call.body, JsonObject) and "```" not in call.head]
+        repairs = [] if self.form.plain or self.repair else map(fenced, unfenced)
+        return [*(Shape(call, self) for call in calls), *(Shape(call, self, is_repair=True) for call in repairs)]
 
     @property
     def leads(self) -> set[str]:
@@ -95,7 +103,7 @@ class Frame:
 
     def repairs(self) -> Iterator[tuple[Opening, Pattern]]:
         """The same wrapper around JSON or Python: alone, in a list or in a fence."""
-        yield from self._repair()
+        yield from self._repair(calls=[ENVELOPE, PYTHON, Call(head="{name}", body=JsonObject())])
         yield from self._repair(brackets=True)
         yield from self._repair(("```json", "```python", "```"), "```")
 
@@ -136,7 +144,8 @@ class Frame:
 
 
 class Shape:
-    def __init__(self, call: Call, frame: Frame, next_message: Pattern = ()) -> None:
+    def __init__(self, call: Call, frame: Frame, next_message: Pattern = (), is_repair: bool = False) -> None:
+        self.is_repair = is_repair or frame.repair
         self.call, self.frame, self.form = call, frame, frame.form
         self._next_message = next_message  # how one begins, if the call is a message's body
         self.open_ended = bool(next_message)  # the end of the output ends it too
@@ -228,6 +237,8 @@ class Shape:
         end = any_template(call.end + form.closer)
         if isinstance(call.body, Tagged):
             leftover = join(*template(call.body.closer), BLANKS, end).whole
+        elif isinstance(call.body, Elements):
+            leftover = join(call.body.prefix, _STRAY_CLOSER, BLANKS, end).whole
         elif form.closer and not form.plain:
             leftover = rf"[\])}}]{BLANKS.whole}{end.whole}"
         else:

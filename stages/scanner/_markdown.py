@@ -7,28 +7,31 @@ is about to slide. A code span or a single quote ends with its line, and a doubl
 import re
 from typing import NamedTuple
 
+from stages import sentences
 from stages.items import Place, Quoted, Setting, Within
 from stages.scanner._buffer import Buffer
 
-_CLOSING = {'"': '"', "'": "'", "“": "”", "‘": "’", "「": "」", "«": "»", "„": "“"}
+# Each quote mark, with the one that closes it. Only those of `_SPANS_LINES` stay open past the end of their line.
+_CLOSING = dict(zip("\"“「«„'‘『‹＂”»", "\"”」»“'’』›＂”«", strict=True))
 _SPANS_LINES = '"“「«„'
-_ELEMENTS = ("pre", "code", "blockquote", "think")
+_ELEMENTS = ("pre", "code", "samp", "blockquote", "think")
 _STRIDE = 4096  # characters that are skipped at once
 _MOST_BEHIND = 1024  # characters that may wait to be read
 _DEEPEST = 16  # quotations that are followed inside one another
 
 _TOKEN = (
-    r"`{1,32}|~{1,32}|[\"“”‘’「」«»„]|'(?:(?<!\w')|(?!\w))"
-    rf"|</?(?:(?:{'|'.join(_ELEMENTS)})(?=[ >])|[a-z]{{0,10}}\Z)"
+    r"`{1,32}|~{1,32}|[\"“”‘’「」«»„『』‹›＂]|'(?:(?<!\w')|(?!\w))"
+    rf"|</?(?i:(?:{'|'.join(_ELEMENTS)})(?=[ >])|[a-z]{{0,10}}\Z)"
 )
 _find_token = re.compile(_TOKEN).search
 _find_token_or_newline = re.compile(_TOKEN + r"|\n").search
 _find_fence = {mark: re.compile(f"{mark}{{1,32}}").search for mark in "`~"}
-_find_element = re.compile(rf"</?(?:{'|'.join(_ELEMENTS)})").search
+_find_element = re.compile(rf"</?(?i:{'|'.join(_ELEMENTS)})").search
 _LINE_PREFIX = re.compile(r"[ \t>]*(?P<item>(?:[-*+]|\d+[.)]) +)?")
 _INFO_STRING = re.compile(r"```+[\w+-]*[ \r]?\Z")
 _FENCE_LINE = re.compile(r"(?:\A|\n)[ \t>]*(?:```+|~~~+)[\w+-]*\Z")
-_BLOCKQUOTE = re.compile(r" {0,3}>(?!>>)")
+_is_caseless = re.compile(sentences.CASELESS).match
+_BLOCKQUOTE = re.compile(r" {0,3}(?:(?:[-*+]|\d{1,2}[.)]) )?>(?!>>)")
 _SETTINGS: dict[Place, Setting] = {
     place: Setting(place) for place in ("first", "line", "indented", "mid-line", "mid-sentence")
 }
@@ -38,6 +41,7 @@ class _Open(NamedTuple):
     mark: str  # that closes it
     offset: int
     indent: int | None = None  # of a run of backticks or tildes that starts its line
+    spans_lines: bool = False
 
 
 class Markdown:
@@ -76,7 +80,8 @@ class Markdown:
         elif not line or line.isspace():
             place = "line"
         else:
-            place = "mid-sentence" if line[-1] in " \t" and last[-1] not in ".!。" else "mid-line"
+            is_spaced = line[-1] in " \t" and last[-1] not in ".!。"
+            place = "mid-sentence" if is_spaced or _is_caseless(line[-1]) else "mid-line"
         mark = last[-1:]
         if mark and mark in "`~" and _FENCE_LINE.search(last):
             mark = mark * 3
@@ -87,8 +92,8 @@ class Markdown:
 
     def closing_mark(self) -> tuple[str, int]:
         """The mark that would close the innermost open span, and the offset at which that span's text starts."""
-        mark, offset, _ = self._marks[-1]
-        return mark, offset + len(mark)
+        inner = self._marks[-1]
+        return inner.mark, inner.offset + len(inner.mark)
 
     def catch_up(self, buffer: Buffer, stop: int) -> None:
         """Get near the index `stop`, so that the window can slide. Most lines end before anything needs their marks."""
@@ -151,7 +156,7 @@ class Markdown:
                 self._fences, self._marks = (_Open(token, offset, len(line)),), ()
         elif token[0] == "<":
             if not self._marks and (after == ">" or (after == " " and token != "<think")):
-                self._see_element(token.lstrip("</"), token[:2] == "</", offset, line, closed)
+                self._see_element(token.lstrip("</").lower(), token[:2] == "</", offset, line, closed)
         elif token[0] == "`" and len(token) >= 3 and _LINE_PREFIX.fullmatch(line) and not self._is_open(token):
             self._marks = (_Open(token, offset, len(line)),)  # a fence, unless its own line closes it
         elif not (token[0] == "`" and line.endswith("\\") and not self._marks):
@@ -161,19 +166,22 @@ class Markdown:
         return any(each.mark == mark for each in self._marks)
 
     def _see_mark(self, mark: str, offset: int, before: str, after: str, closed: list[_Open]) -> None:
-        marks = self._marks
-        depth = next((depth for depth, each in enumerate(marks) if each.mark == mark), None)
-        in_code = bool(marks) and marks[-1].mark[0] == "`"
-        if in_code and mark[0] != "`":
+        marks, is_backtick = self._marks, mark[0] == "`"
+        if marks and marks[-1].mark[0] == "`" and not is_backtick:
             return
-        if depth is not None:
+        depth = len(marks) - 1
+        while depth >= 0 and marks[depth].mark != mark:
+            depth -= 1
+        if depth >= 0 and not _opens_another(mark, before, after):
+            closed.append(marks[depth])
             self._marks = marks[:depth]
-            if not reopens(before, after):
-                closed.append(marks[depth])
-                return
+            return
+        if depth >= 0 and is_backtick:  # spans do not nest, so the open one was a lone mark
+            marks = marks[:depth]
         starts_word = after.strip() and not (before.isascii() and before.isalnum() and after not in "<[{")
-        if mark[0] == "`" or (mark in _CLOSING and (starts_word or not before.strip())):
-            self._marks = (*self._marks[: _DEEPEST - 1], _Open(_CLOSING.get(mark, mark), offset))
+        is_year = mark == "'" and after.isdigit()
+        if is_backtick or (mark in _CLOSING and (starts_word or not before.strip()) and not is_year):
+            self._marks = (*marks[: _DEEPEST - 1], _Open(_CLOSING.get(mark, mark), offset, None, mark in _SPANS_LINES))
 
     def _see_newline(self, line: str, before: str) -> None:
         run = next((each for each in self._marks if each.mark.startswith("```")), None)
@@ -182,7 +190,7 @@ class Markdown:
         elif not line.strip("\r") and "\n" in before:
             self._marks = ()
         else:
-            self._marks = tuple([each for each in self._marks if each.mark in '"”」»“'])
+            self._marks = tuple([each for each in self._marks if each.spans_lines])
 
     def _see_in_fence(self, run: str, offset: int, line: str, after: str, closed: list[_Open]) -> None:
         """Models nest fences of one length. So a fence line that names a language opens another fence."""
@@ -211,9 +219,22 @@ class Markdown:
             self._elements = (*elements, _Open(name, offset))
 
 
-def reopens(before: str, after: str) -> bool:
-    """Whether a mark between these characters starts a new quotation, so that the open one was a lone mark."""
-    return before != "" and before in " {[(" and after.isalnum()
+def _opens_another(mark: str, before: str, after: str) -> bool:
+    """Whether a mark that could close a quotation stands as if it opened one, as those in quoted JSON do."""
+    if mark[0] == "`":
+        return before == " " and after.isalnum()
+    return mark in "\"'" and before != "" and before in " {[(:," and after.strip() not in ".,;)]}"
+
+
+def closing_index(line: str, mark: str) -> int:
+    """Where the rest of a line closes the span that is open at its start, or -1."""
+    at, depth = -len(mark), 1
+    while depth and (at := line.find(mark, at + len(mark))) >= 0:
+        opens = _opens_another(mark, line[at - 1 : at], line[at + len(mark) : at + len(mark) + 1])
+        if opens and mark[0] == "`":
+            return -1
+        depth += 1 if opens else -1
+    return at
 
 
 def _skip_ahead(text: str, pos: int, stop: int) -> int:

@@ -133,10 +133,10 @@ class Unknown:
 class Header:
     """In an output made of messages: from the end of one body to the start of the next. A call is real on any route."""
 
-    __slots__ = ("_body", "_may_be_empty", "_messages", "_offset", "_recipient")
+    __slots__ = ("_after_call", "_body", "_may_be_empty", "_messages", "_offset", "_recipient")
 
-    def __init__(self, messages: Messages) -> None:
-        self._messages = messages
+    def __init__(self, messages: Messages, after_call: bool = False) -> None:
+        self._messages, self._after_call = messages, after_call
         self._offset = self._body = -1  # where the header starts, and where the body of a call does
         self._recipient, self._may_be_empty = "", False
 
@@ -154,13 +154,17 @@ class Header:
         buffer.move(match.end() if match else len(text))
         header = buffer.since(self._offset)
         recipient = next((name for name in messages.recipient.findall(header) if name != declared.role), "")
+        _, start, role = header.partition(declared.start)
+        if self._after_call and start and match and not role.lstrip().startswith(declared.role):
+            self._mark(scan, "result", None)  # the model has gone on as the tool
+            return Prose(scan.syntax.prose, ContentDelta, buffer.offset, _answer)
         if match is None:
             is_call = recipient and recipient not in declared.reasoning + declared.content
             self._mark(scan, "dropped", "cut_off_call" if is_call else "unknown_message" if header.strip() else None)
             return FINISHED
         if not ends.options[match.lastindex][0]:
             self._mark(scan, "dropped", "unknown_message" if header.strip() != match[0] else None)
-            return Header(messages)
+            return Header(messages, self._after_call)
         channel = (messages.channel.findall(header) or [""])[-1]
         route = channel if declared.channel else recipient if declared.recipient else match[0]
         is_known = route in declared.reasoning or route in declared.content
@@ -242,4 +246,4 @@ class Rest:
         scan.out.append(
             Marker(raw, self._offset, "", "dropped", note=Note(self._why, self._offset, raw) if raw.strip() else None)
         )
-        return Header(self._messages)
+        return Header(self._messages, after_call=self._why == "stray_text")
