@@ -82,7 +82,7 @@ class Literals:
         """What matters outside strings: quotes, brackets, commas, and what no literal holds."""
         quotes = one_of(*((quote,) for quote in self.quotes))
         marks = re.escape(self.nests + self.brackets + ",<`")
-        return re.compile(rf"(?!\Z){quotes.loose}|[{marks}]|\n(?:\n|\Z)", re.DOTALL)
+        return re.compile(rf"(?!\Z){quotes.loose}|[{marks}]", re.DOTALL)
 
 
 JSON = Literals("{}", (named("key", _JSON_KEY), BLANKS, ":"), ('"', "'", '\\"'), literals.from_json)

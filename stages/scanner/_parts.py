@@ -157,7 +157,7 @@ class Header:
         _, start, role = header.partition(declared.start)
         if self._after_call and start and match and not role.lstrip().startswith(declared.role):
             self._mark(scan, "result", None)  # the model has gone on as the tool
-            return Prose(scan.syntax.prose, ContentDelta, buffer.offset, _answer)
+            return Prose(scan.syntax.nothing, ContentDelta, buffer.offset, _answer)
         if match is None:
             is_call = recipient and recipient not in declared.reasoning + declared.content
             self._mark(scan, "dropped", "cut_off_call" if is_call else "unknown_message" if header.strip() else None)

@@ -4,12 +4,13 @@ import pytest
 
 import pipeline
 from stages import Token
-from tests.rendering import glm, hermes, xml
+from tests.rendering import glm, hermes, invoke, xml
 from tests.stages.meaning import CLOSE, LS, OPEN, SAME, TOOLS, B, J, X, case, cases, check, thinking, value
 
 P = '[run(cmd="ls")]'
 RM = xml("run", {"cmd": "rm"})
 LINE = J.replace("\n", "")
+INVOKE = invoke("run", LS).replace("\n", "")
 G = glm("run", LS)
 FINAL, CALL = "<|channel|>final<|message|>", '<|channel|>commentary to=functions.run<|message|>{"cmd": "ls"}'
 BEAM = ' to=run<|channel|>analysis <|constrain|>xml<|message|><rfl:parameter name="cmd">\nls\n</rfl:parameter>'
@@ -88,6 +89,7 @@ NOT_CALLS = [
         notes="invented_result",
     ),
     case('<|python_tag|>{"name": "ping", "parameters": {}}\nDone.', content="Done.", calls=[{}], notes=""),
+    case(f"{X}\n<think>Now wait.</think>\n<thinking>\na\n</thinking>", content=None, calls=[LS]),
     case("It looks so:\n<tool_response>\na", content=SAME, notes=""),
     case(f"{RM}\n<tool_response>a</tool_response>\nNo.\n</think>\n{X}", calls=[LS], content=None),
     case("Use <function=run><parameter=cmd> to start.\n\nThen stop.", content=SAME),
@@ -134,6 +136,11 @@ VALUES = [
     value('<parameter name="cmd">\nrm\n</parameter>'),
     case(f"{OPEN}a{CLOSE}\nb{CLOSE}\nDone.", content="Done.", calls=[{"cmd": f"a{CLOSE}\nb"}]),
     case(f"{X}\nIt ends in `{CLOSE[1:]}`.", content=f"It ends in `{CLOSE[1:]}`.", calls=[LS]),
+    case(
+        f"{INVOKE}\nThen:\n{INVOKE}{invoke('run', {'cmd': chr(10)}).replace('>' + chr(10) + '<p', '><p')}",
+        content="Then:",
+        calls=[LS, LS, {"cmd": "\n"}],
+    ),
     case(f"{X}\nWait", content="Wait", calls=[LS], finish="length"),
     case(f"{X}\nOr:\n{OPEN}a{CLOSE}\nb{CLOSE}", content=None, notes="ambiguous_call"),
     case(f"{OPEN}ls\n<parameter=n>\n2{CLOSE}\n{X}", calls=[{"cmd": "ls", "n": 2}, LS], notes="missing_closer"),
