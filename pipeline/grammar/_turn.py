@@ -93,11 +93,12 @@ class Turn:
             return (headers.channel or f" {headers.recipient}") + route + headers.message[0]
 
         routes = headers.reasoning + (() if must_call else headers.content)
-        messages = rules.rule("message", *(rules.phrase(header(route), text, onward) for route in routes))
+        messages = [rules.phrase(header(route), text, onward) for route in routes]
         ends = rules.rule("end", *map(rules.phrase, headers.end))
         last = [f"{calls} {ends}?"]
         for route in () if must_call else headers.content:
             last += [rules.phrase(header(route), text, end) for end in ("", *headers.end)]
-        first = [rules.phrase(text, onward)] if self._start == "reasoning" else []
-        first += [f"{rules.phrase(headers.start + headers.role)}?"] if self._start != "reasoning" else []
-        return " ".join([*first, f"{messages}*", either(*last)])
+        # The prompt has written the start of the first header, or the whole of it if it has opened reasoning.
+        is_open = self._start == "reasoning"
+        first = rules.phrase(text, onward) if is_open else f"{rules.phrase(headers.start + headers.role)}?"
+        return " ".join([first, *([f"{either(*messages)}*"] if messages else []), either(*last)])

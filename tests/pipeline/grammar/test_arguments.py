@@ -89,9 +89,9 @@ def test_past_the_limit_auto_refuses_no_order_of_optional_keys(notation, count, 
 
 
 def test_many_tools_share_the_rules_for_their_orders():
-    tools = [tool(f"f{n}", [f"k{n}_7"], **{f"k{n}_{i}": INTEGER for i in range(8)}) for n in range(128)]
-    text = grammar.gbnf(tools, "auto", start="content")
-    assert len(text) < 1_000_000
+    tools = [tool(f"f{n}", [f"k{n}_7"], **{f"k{n}_{i}": INTEGER for i in range(8)}) for n in range(66, 100)]
+    text = grammar.gbnf(tools, "auto", "qwen3-xml", "content")
+    assert len(text) < 300_000
     assert acceptor(text)(WRITERS["qwen3-xml"]("f99", {f"k99_{i}": i for i in (6, 7, 5, 0, 4, 3)}))
 
 

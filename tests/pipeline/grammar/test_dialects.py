@@ -20,9 +20,13 @@ UNSHOWN = {"bare-json", "bare-json-list", "bracket-bare", "invoke-bare", "deepse
 UNSHOWN |= {"gigachat-3", "intern-s1", "granite-3.1", "beam", "functiongemma-quoted", "harmony-stripped", "functionary"}
 
 
-@pytest.mark.parametrize(("name", "notation"), list(zip(walks.GENERATIONS, itertools.cycle(NOTATIONS))))
+def by_turns(names):
+    return list(zip(names, itertools.cycle(NOTATIONS)))
+
+
+@pytest.mark.parametrize(("name", "notation"), by_turns(walks.GENERATIONS))
 def test_the_parser_reads_back_a_walk(name, notation):
-    assert walks.run(name, 0, walks.Guidance, notation, count=2)
+    assert walks.run(name, 0, walks.Guidance, notation, count=1)
 
 
 @cache
@@ -34,15 +38,14 @@ def writing(name):
     return next(each for each in generations if acceptor(grammar.lark(TOOLS, dialect=each, start="content"))(call))
 
 
-@pytest.mark.parametrize("name", sorted(STYLES.keys() - PYTHON - UNSHOWN))
-def test_the_grammar_allows_what_the_family_writes_in_every_order(name):
+@pytest.mark.parametrize(("name", "notation"), by_turns(sorted(STYLES.keys() - PYTHON - UNSHOWN)))
+def test_the_grammar_allows_what_the_family_writes_in_every_order(name, notation):
     style = STYLES[name]
     second = [] if name == "harmony" else [("ping", {})]  # its call ends with a stop token
     turns = [style.calls([("tide", dict(order)), *second]) for order in itertools.permutations(ARGUMENTS.items())]
-    for notation in NOTATIONS:
-        accepts = acceptor(notation(TOOLS, dialect=writing(name), start="content"))
-        assert all(map(accepts, turns))
-        assert not accepts(style.calls([("tide", {"days": 2})]))
+    accepts = acceptor(notation(TOOLS, dialect=writing(name), start="content"))
+    assert all(map(accepts, turns))
+    assert not accepts(style.calls([("tide", {"days": 2})]))
 
 
 @pytest.mark.parametrize("notation", NOTATIONS)

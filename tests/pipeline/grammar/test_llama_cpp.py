@@ -97,7 +97,9 @@ def test_the_model_is_made_to_write_each_layout(complete, name):
 
 def is_forced(complete, tools, dialect):
     dialect = evolve(dialect, think=())  # this model would never close a think block
-    output, ended, loaded = complete(grammar.gbnf(tools, "required", dialect, "content", False), 900)
+    text = grammar.gbnf(tools, "required", dialect, "content", False)
+    example = layout_of(dialect).samples("g", "k")[0]  # nor would it end a message to itself, so it is shown calls
+    output, ended, loaded = complete(text, 900, *[f"{example}\nAgain:" * 4] * bool(dialect.headers))
     assert loaded
     assert ended, output
     assert len(strict.check(output, tools, dialect, "content")) == 1

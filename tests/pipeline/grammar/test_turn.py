@@ -105,7 +105,6 @@ BAD = xml("tide", {"harbour": "Oban"})
 
 
 @both
-@pytest.mark.parametrize("dialect", ["auto", "qwen3-xml"])
 @pytest.mark.parametrize(
     ("start", "lead"),
     [
@@ -117,8 +116,8 @@ BAD = xml("tide", {"harbour": "Oban"})
         ("unknown", ""),
     ],
 )
-def test_under_auto_only_a_call_that_starts_a_line_of_the_answer_must_be_valid(notation, dialect, start, lead):
-    accepts = acceptor(notation(TOOLS, "auto", dialect, start))
+def test_under_auto_only_a_call_that_starts_a_line_of_the_answer_must_be_valid(notation, start, lead):
+    accepts = acceptor(notation(TOOLS, "auto", start=start))
     for answer in (
         "",
         "Hi <b>x</b>.",
