@@ -124,10 +124,11 @@ def _body(form: Form, call: Call, gap: str) -> BodyLayout:
         return body
     if not isinstance(body, Tagged):
         raise GrammarError("its arguments are neither tagged values nor an object")
+    starts = [call.head] if lead(call.head) else form.opener[:1]  # of a call inside a value
     return TagLayout(
         key=gap + spelt(body.key) + "\n" * body.padded,
         closer=spelt(body.closer),
-        reserved=leads([body.key, body.closer, call.head, *call.end[:1], *form.closer[:1], *[CDATA] * body.cdata]),
+        reserved=leads([body.key, body.closer, *starts, *call.end[:1], *form.closer[:1], *[CDATA] * body.cdata]),
         mid_line=leads([body.closer, *call.end[:1]]) if body.padded else (),
         padding="\n" * body.padded,
         string_type=body.string_type if "{type}" in body.key else None,

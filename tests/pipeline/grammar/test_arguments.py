@@ -187,6 +187,13 @@ def test_a_value_may_hold_tags_that_balance(notation):
         assert not accepts(STYLES["minimax"].calls([("f", {"text": text})]))
 
 
+def test_a_value_cannot_open_a_call_that_it_cannot_close():
+    accepts = acceptor(grammar.gbnf([tool(a=STRING)], dialect="glm", start="content"))
+    pair = "<arg_key>a</arg_key><arg_value>1</arg_value>"
+    assert accepts(STYLES["glm-4.7"].calls([("f", {"a": f"f{pair}"})]))
+    assert not accepts(STYLES["glm-4.7"].calls([("f", {"a": f"<tool_call>f{pair}"})]))
+
+
 ODD = ['a"b', "a\\", "a b", "' | x", '" | [^a]* | "', "x ::= y", "#a", "//a", "[a-z]+", "{0}", "名😀", "\x01f", "\x9b1"]
 
 
