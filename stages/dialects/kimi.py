@@ -69,10 +69,10 @@ _K3_TURNS = Turns(
 KIMI = Dialect(
     name="kimi",
     models="Kimi K2 and K3, Kimi-VL",
-    think=[THINK, _K3_THINK, Think("◁think▷", "◁/think▷")],
-    forms=[_K2, _K3],
+    think=[_K3_THINK, THINK, Think("◁think▷", "◁/think▷")],
+    forms=[_K3, _K2],
     discard=(_open("response"), _close("response"), _close("message")),
     stops=("<|im_end|>", "<|end_of_msg|>"),
     special=("<|open|>", "<|close|>", "<|sep|>"),
-    signs=[Sign(_K2_TURNS), Sign(_K3_TURNS, form=_K3, think=_K3_THINK)],
+    signs=[Sign(_K2_TURNS, form=_K2, think=THINK), Sign(_K3_TURNS)],
 )
