@@ -7,6 +7,12 @@ from msgspec import Struct
 
 FinishReason: TypeAlias = Literal["stop", "tool_calls", "length"]
 
+
+def finish_reason_for(stated: str, called: bool) -> FinishReason:
+    """A cut output stays "length". Any other says whether a whole call was given, whatever was `stated` before."""
+    return "length" if stated == "length" else "tool_calls" if called else "stop"
+
+
 NoteKind: TypeAlias = Literal[
     "quoted_call",
     "stranded_call",
@@ -153,12 +159,19 @@ class Step(Struct, frozen=True, gc=False):
 
     @property
     def tool_calls(self) -> list[ToolCall]:
-        """Typed for whole arguments. With live ones it holds the fragments, for which `call_deltas` is typed."""
+        """The calls, with whole arguments. With live ones, read `call_deltas`: this list then has fragments too."""
         return cast("list[ToolCall]", [event for event in self.events if isinstance(event, (ToolCall, CallDelta))])
 
     @property
     def call_deltas(self) -> list[CallDelta]:
-        return [event for event in self.events if isinstance(event, CallDelta)]
+        """Every call as fragments. One that came whole, as a held call does, is a single fragment that is `done`."""
+        return [
+            event
+            if isinstance(event, CallDelta)
+            else CallDelta(event.index, event.arguments, event.id, event.name, True)
+            for event in self.events
+            if isinstance(event, (ToolCall, CallDelta))
+        ]
 
     @property
     def notes(self) -> list[Note]:

@@ -1,4 +1,4 @@
-"""The `unbraid` command."""
+"""The `unbraid` command. Private."""
 
 from importlib import import_module
 

@@ -11,7 +11,7 @@ from pipeline.cli.terminal import inert
 from stages.dialects import DIALECTS, Dialect
 from stages.tools import Tools
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+CommandFunction = TypeVar("CommandFunction", bound=Callable[..., Any])
 
 
 def fail(message: str) -> click.ClickException:
@@ -78,12 +78,12 @@ def _dialect(context: click.Context, parameter: click.Parameter, name: str) -> s
 
 def dialect_option(
     help: str = "One that `unbraid dialects` lists, or package.module:name for your own.",
-) -> Callable[[Command], Command]:
+) -> Callable[[CommandFunction], CommandFunction]:
     """The command gets the name of a built-in dialect, or the user's `Dialect`."""
     return click.option("--dialect", callback=_dialect, default="auto", show_default=True, metavar="NAME", help=help)
 
 
-def parsing_options(command: Command) -> Command:
+def parsing_options(command: CommandFunction) -> CommandFunction:
     """What `parse` and `replay` both take."""
     for option in (
         click.option("--json", "as_json", is_flag=True, help="Print an OpenAI assistant message."),

@@ -7,20 +7,22 @@ from typing import Any
 import click
 from attrs import fields
 
-from pipeline.cli.inputs import Command, fail
+from pipeline.cli.inputs import CommandFunction, fail
 from pipeline.gateway.settings import PROFILE_NAMES, Settings
 
 _SECONDS = click.FloatRange(min=0, min_open=True)
 
 
-def setting(name: str, kind: Any, help: str, metavar: str | None = None) -> Callable[[Command], Command]:
+def setting(
+    name: str, kind: Any, help: str, metavar: str | None = None
+) -> Callable[[CommandFunction], CommandFunction]:
     """The option for a field of `Settings`, with its default."""
     default = getattr(fields(Settings), name).default
     flag = "--" + name.replace("_", "-")
     return click.option(flag, type=kind, default=default, show_default=True, help=help, metavar=metavar)
 
 
-def upstream_options(command: Command) -> Command:
+def upstream_options(command: CommandFunction) -> CommandFunction:
     """What `serve` and `doctor` both take."""
     for option in (
         setting("dialect", str, "One that `unbraid dialects` lists, or your own as package.module:name.", "NAME"),
@@ -69,4 +71,4 @@ def command(host: str, port: int, workers: int, **options: Any) -> None:
     address, port = listener.getsockname()[:2]
     address = f"[{address}]" if ":" in address else address
     click.echo(f"listening on http://{address}:{port}/v1 for {settings.upstream}", err=True)
-    raise SystemExit(server.run(settings, listener, workers))
+    raise SystemExit(server.run_workers(settings, listener, workers))

@@ -15,13 +15,8 @@ def inert(text: str) -> str:
     return _ACTIVE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
-def quoted(text: str) -> str:
-    """The text on one line."""
-    return json_text(text)
-
-
 def excerpt(text: str, most: int = 60) -> str:
-    return quoted(text if len(text) <= most else text[: most - 3] + "...")
+    return json_text(text if len(text) <= most else text[: most - 3] + "...")
 
 
 def describe(note: Note) -> str:
@@ -29,7 +24,7 @@ def describe(note: Note) -> str:
 
 
 def call_line(name: str, arguments: str) -> str:
-    return f"{quoted(name)[1:-1]}({inert(' '.join(arguments.split(chr(10))))})"
+    return f"{json_text(name)[1:-1]}({inert(' '.join(arguments.split(chr(10))))})"
 
 
 def message_fields(message: Message) -> dict[str, Any]:

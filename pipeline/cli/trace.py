@@ -6,7 +6,7 @@ It is all worked out from the deltas and the events, as any reader of a stream c
 from collections.abc import Iterator
 
 import pipeline
-from pipeline.cli.terminal import call_line, describe, excerpt, quoted
+from pipeline.cli.terminal import call_line, describe, excerpt, json_text
 
 
 class Trace:
@@ -35,7 +35,7 @@ class Trace:
     def lines(self) -> Iterator[str]:
         """The last step, as plain lines."""
         step = self.steps[-1]
-        rows = [("delta", quoted(self._delta)) if isinstance(self._delta, str) else ("end", "")]
+        rows = [("delta", json_text(self._delta)) if isinstance(self._delta, str) else ("end", "")]
         rows += [("released", why) for event in step.events if (why := _why(event, step))]
         rows += map(_row, step.events)
         if self.held.strip() and not self._was_holding:
@@ -72,9 +72,9 @@ def _why(event: pipeline.Event, step: pipeline.Step) -> str | None:
 def _row(event: pipeline.Event) -> tuple[str, str]:
     match event:
         case pipeline.ReasoningDelta(text):
-            return "reasoning", quoted(text)
+            return "reasoning", json_text(text)
         case pipeline.ContentDelta(text):
-            return "content", quoted(text)
+            return "content", json_text(text)
         case pipeline.ToolCall():
             return "call", call_line(event.name, event.arguments)
         case pipeline.Note():

@@ -118,7 +118,7 @@ class Gateway:
         return 200
 
     async def _count(self, exchange: Exchange, body: bytes) -> int:
-        count, exact = await self._asker.count(wire.read_count(_json(body)), forwarded(exchange.headers))
+        count, exact = await self._asker.count(wire.read_messages(_json(body)), forwarded(exchange.headers))
         how = (b"x-unbraid-count", b"exact" if exact else b"estimate")
         await exchange.respond(200, dumps({"input_tokens": count}), [how])
         return 200

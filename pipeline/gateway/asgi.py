@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import trio
 
-from pipeline.gateway.failure import Failure, Headers
+from pipeline.gateway.failure import Failure, HttpHeaders
 
 Scope: TypeAlias = MutableMapping[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[MutableMapping[str, Any]]]
@@ -25,8 +25,8 @@ class Exchange:
         self.method: str = scope["method"]
         self.path: str = scope["path"].rstrip("/")
         self.query: bytes = scope.get("query_string", b"")
-        self.headers: Headers = scope["headers"]
-        self.always: Headers = ()  # headers for the response, whatever it turns out to be
+        self.headers: HttpHeaders = scope["headers"]
+        self.always: HttpHeaders = ()  # headers for the response, whatever it turns out to be
         self.status: int | None = None  # once it has been sent
         self.silent_since: float | None = None  # None before the status, and while a write waits for the client
         self._receive, self._send = receive, send
@@ -58,12 +58,14 @@ class Exchange:
         while (await self._receive())["type"] != "http.disconnect":
             pass
 
-    async def respond(self, status: int, body: bytes, headers: Headers = (), kind: str = "application/json") -> None:
+    async def respond(
+        self, status: int, body: bytes, headers: HttpHeaders = (), kind: str = "application/json"
+    ) -> None:
         own = [(b"content-type", kind.encode()), (b"content-length", b"%d" % len(body))]
         await self._start(status, [*own, *headers, *([(b"connection", b"close")] if self._unread else [])])
         await self.write(body)
 
-    async def begin(self, headers: Headers, status: int = 200, kind: str = "text/event-stream") -> None:
+    async def begin(self, headers: HttpHeaders, status: int = 200, kind: str = "text/event-stream") -> None:
         """Start a response whose body is sent as it comes."""
         await self._start(status, [(b"content-type", kind.encode()), *_UNBUFFERED, *headers])
 
@@ -87,7 +89,7 @@ class Exchange:
             pass
         discarded.set()
 
-    async def _start(self, status: int, headers: Headers) -> None:
+    async def _start(self, status: int, headers: HttpHeaders) -> None:
         self.status = status
         await self._say({"type": "http.response.start", "status": status, "headers": [*headers, *self.always]})
 

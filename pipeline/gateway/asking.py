@@ -1,4 +1,9 @@
-"""Turns a client's request into the upstream's, and opens it."""
+"""Turns a client's request into the upstream's, and opens it.
+
+First comes a *survey*: the kind of server, the rendered prompt, the family and where the reply will start. It is made
+by *side questions*: requests other than the client's own, whose failure only leaves something unknown. Then the
+server's wordings of the request are tried in turn, until one is accepted.
+"""
 
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -11,12 +16,12 @@ from msgspec.structs import replace
 
 from pipeline.gateway.adjusting import Adjuster
 from pipeline.gateway.client import Client, Response
-from pipeline.gateway.failure import Failure, Headers
+from pipeline.gateway.failure import Failure, HttpHeaders
 from pipeline.gateway.feed import Feed
 from pipeline.gateway.probes import Probes, patiently
 from pipeline.gateway.settings import Settings
 from pipeline.gateway.upstream import GENERIC, SERVERS, recognise
-from pipeline.gateway.upstream.generic import Attempt, Fetch, Groundwork, Prompt, Server, without
+from pipeline.gateway.upstream.generic import Fetch, Groundwork, RenderedPrompt, Server, Wording, without
 from pipeline.serving.forcing import grammar_for
 from pipeline.serving.history import has_late_system, has_media, repaired, text_of
 from pipeline.serving.request import CONSTRAINTS, Request
@@ -37,7 +42,7 @@ class Survey:
 
     server: Server
     body: Json
-    prompt: Prompt | None
+    prompt: RenderedPrompt | None
     family: Dialect | None
     start: Start  # of the model's own text
     splits: bool | None  # the server would take the reasoning out of that text; None if that is not known
@@ -61,13 +66,13 @@ class Asker:
         self._server, self._trusted_until = SERVERS.get(settings.profile, GENERIC), -math.inf
         self._builders = trio.CapacityLimiter(2)  # of grammars: each more would take its turn before every stream
 
-    async def server(self, headers: Headers) -> Server:
+    async def server(self, headers: HttpHeaders) -> Server:
         """The list of models may need a key, so it is asked for with a client's."""
         if self._settings.profile == "auto" and trio.current_time() >= self._trusted_until:
             await _side_question(self._recognise(headers))
         return self._server
 
-    async def survey(self, request: Request, headers: Headers) -> Survey:
+    async def survey(self, request: Request, headers: HttpHeaders) -> Survey:
         """The start is the operator's word, else the rendered prompt's, else a probe's, else "unknown"."""
         server, body = await self._worded(request, headers)
         if server.renders_slowly and request.messages[-1]["role"] != "assistant":
@@ -90,7 +95,7 @@ class Asker:
             splits = (await self._probes.habit(body, shown.dialect, True, headers)).splits if prompt else False
         return Survey(server, body, prompt, None if shown.dialect is AUTO else shown.dialect, start, splits)
 
-    async def count(self, request: Request, headers: Headers) -> tuple[int, bool]:
+    async def count(self, request: Request, headers: HttpHeaders) -> tuple[int, bool]:
         """The tokens in a request's prompt, and whether the server counted them."""
         server, body = await self._worded(replace(request, effort=None, max_tokens=None), headers)
         prompt = await _side_question(server.render(self._fetch(headers), body))
@@ -105,7 +110,7 @@ class Asker:
 
     @asynccontextmanager
     async def ask(
-        self, request: Request, headers: Headers, accepted: Callable[[Response], Awaitable[None]]
+        self, request: Request, headers: HttpHeaders, accepted: Callable[[Response], Awaitable[None]]
     ) -> AsyncIterator[Asked]:
         """The upstream's reply, once its first chunk is there. Raises `Failure`.
 
@@ -113,34 +118,34 @@ class Asker:
         """
         if request.forced:  # the reply is a call, so a format for the answer has nothing to bind
             request = replace(request, response_format=None, fields=without(request.fields, *CONSTRAINTS))
-        adjuster, attempts = Adjuster(), list[Attempt]()
+        adjuster, wordings = Adjuster(), list[Wording]()
         while True:
-            if not attempts:
+            if not wordings:
                 survey = await self.survey(request, headers)
-                attempts = survey.server.attempts(request, await self._groundwork(request, survey))
-            attempt, server = attempts.pop(0), survey.server
+                wordings = survey.server.wordings(request, await self._groundwork(request, survey))
+            wording, server = wordings.pop(0), survey.server
             async with AsyncExitStack() as stack:
                 try:
-                    body = attempt.body | server.streaming(request)
-                    response = await stack.enter_async_context(self._client.open(attempt.route, headers, body))
+                    body = wording.body | server.streaming(request)
+                    response = await stack.enter_async_context(self._client.open(wording.route, headers, body))
                     await response.check()
                     await accepted(response)
                     await (feed := Feed(response)).wait()
                 except Failure as failure:
-                    if failure.is_refusal and (amended := server.amended(attempt.body, failure.message)):
-                        attempts.insert(0, evolve(attempt, body=amended))
+                    if failure.is_refusal and (amended := server.amended(wording.body, failure.message)):
+                        wordings.insert(0, evolve(wording, body=amended))
                     elif adjusted := adjuster.adjusted(request, failure):
-                        request, attempts = adjusted, []
-                    elif not (attempts and _may_be_the_wording(failure)):
+                        request, wordings = adjusted, []
+                    elif not (wordings and _may_be_the_wording(failure)):
                         if failure.fields.get("code") == "upstream_unreachable":  # it may come back as another
                             self._trusted_until = -math.inf
                             self._probes.forget()
                         raise
                     continue
-                yield _asked(feed, request, survey, attempt)
+                yield _asked(feed, request, survey, wording)
                 return
 
-    async def _recognise(self, headers: Headers) -> None:
+    async def _recognise(self, headers: HttpHeaders) -> None:
         try:
             models = await self._client.json("models", headers)
         except Failure as failure:
@@ -161,13 +166,13 @@ class Asker:
             )
         return Groundwork(survey.body, survey.prompt, survey.family, grammar)
 
-    async def _worded(self, request: Request, headers: Headers) -> tuple[Server, Json]:
+    async def _worded(self, request: Request, headers: HttpHeaders) -> tuple[Server, Json]:
         server, takes_late_system = await self.server(headers), False
         if has_late_system(request.messages):
             takes_late_system = await self._probes.takes_late_system(server, self._fetch(headers), server.body(request))
         return server, server.body(replace(request, messages=repaired(request.messages, takes_late_system)))
 
-    def _fetch(self, headers: Headers) -> Fetch:
+    def _fetch(self, headers: HttpHeaders) -> Fetch:
         return lambda route, body: self._client.json(route, headers, body)
 
 
@@ -183,10 +188,10 @@ def _may_be_the_wording(failure: Failure) -> bool:
     return (failure.is_refusal or failure.status == 404) and failure.fields.get("code") != "context_length_exceeded"
 
 
-def _asked(feed: Feed, request: Request, survey: Survey, attempt: Attempt) -> Asked:
+def _asked(feed: Feed, request: Request, survey: Survey, wording: Wording) -> Asked:
     start = survey.start
     # Text in `content` with no reasoning before it may be the answer, if the server has a parser or a constraint.
-    if start == "reasoning" and (request.constrained or not (attempt.raw or survey.splits is False)):
+    if start == "reasoning" and (request.constrained or not (wording.raw or survey.splits is False)):
         start = "unknown"
-    bound: Literal["answer", "call"] | None = "call" if attempt.json_call else "answer" if request.wants_json else None
+    bound: Literal["answer", "call"] | None = "call" if wording.json_call else "answer" if request.wants_json else None
     return Asked(feed, survey.server, survey.prompt.text if survey.prompt else None, start, bound)

@@ -6,15 +6,15 @@ offered to keep, and a pool would search all of its open streams at every reques
 """
 
 import math
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import httpx2
 import trio
 
-from pipeline.gateway.failure import Failure, Headers, reported, upstream_fault
+from pipeline.gateway.failure import Failure, HttpHeaders, reported, upstream_fault
 from pipeline.gateway.settings import Settings
 from pipeline.serving.serial import Json, dumps, loads
 
@@ -30,7 +30,7 @@ _SENT_ON = frozenset(
 _SENT_BACK = frozenset(b"retry-after retry-after-ms www-authenticate x-request-id".split())
 
 
-def forwarded(headers: Headers) -> Headers:
+def forwarded(headers: HttpHeaders) -> HttpHeaders:
     """The client's credentials and trace ids. An Anthropic client's key is also put where OpenAI servers look."""
     kept = {name: value for name, value in headers if name in _SENT_ON and value}
     if b"x-api-key" in kept:
@@ -47,10 +47,7 @@ class Response:
         self.headers = [(name.lower(), value) for name, value in response.headers.raw if name.lower() in _SENT_BACK]
         self.deadline = math.inf  # when the body counts as over, if it is not by then
         self._patience = patience
-        # The layers that decode a body cost as much as parsing it, and there is seldom anything to decode.
-        plain = "content-encoding" not in response.headers and isinstance(response.stream, httpx2.AsyncByteStream)
-        parts = aiter(cast(httpx2.AsyncByteStream, response.stream)) if plain else response.aiter_bytes()
-        self._parts = cast(AsyncGenerator[bytes, None], parts)
+        self._parts = response.aiter_bytes()
 
     async def receive(self) -> bytes | None:
         """The next part of the body, or None at its end. Raises `Failure`."""
@@ -95,7 +92,7 @@ class Client:
         self._transports = transports or partial(httpx2.AsyncHTTPTransport, verify=httpx2.create_ssl_context())
 
     @asynccontextmanager
-    async def open(self, route: str, headers: Headers, body: Json | bytes | None = None) -> AsyncIterator[Response]:
+    async def open(self, route: str, headers: HttpHeaders, body: Json | bytes | None = None) -> AsyncIterator[Response]:
         """GET, or POST if there is a body. Raises `Failure` if no status comes. Leaving the block hangs up."""
         request = httpx2.Request(
             "GET" if body is None else "POST",
@@ -120,7 +117,7 @@ class Client:
                 for each in reversed(opened):
                     await each.aclose()
 
-    async def json(self, route: str, headers: Headers, body: Json | None = None) -> Any:
+    async def json(self, route: str, headers: HttpHeaders, body: Json | None = None) -> Any:
         """A whole reply, or `Failure`."""
         async with self.open(route, headers, body) as response:
             await response.check()

@@ -1,13 +1,13 @@
 """Which web pages may use the gateway. By default none may: any page that its user opens could reach 127.0.0.1."""
 
 from pipeline.gateway.asgi import Exchange
-from pipeline.gateway.failure import Failure, Headers
+from pipeline.gateway.failure import Failure, HttpHeaders
 
 _PREFLIGHT = [(b"access-control-allow-methods", b"GET, POST"), (b"access-control-max-age", b"600")]
 _EXPOSED = (b"access-control-expose-headers", b"retry-after, retry-after-ms, x-request-id, x-unbraid-count")
 
 
-def admission(exchange: Exchange, origins: tuple[str, ...]) -> Headers:
+def admission(exchange: Exchange, origins: tuple[str, ...]) -> HttpHeaders:
     """The headers that admit the request's page, if it has one that is admitted. Raises `Failure`."""
     headers = dict(exchange.headers)
     varies = [(b"vary", b"origin")] if origins else []

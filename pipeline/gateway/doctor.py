@@ -12,9 +12,9 @@ from msgspec import Struct
 from pipeline.gateway.app import open_gateway
 from pipeline.gateway.asking import Asker, Survey
 from pipeline.gateway.client import Client, Transports
-from pipeline.gateway.failure import Failure, Headers, not_chat
+from pipeline.gateway.failure import Failure, HttpHeaders, not_chat
 from pipeline.gateway.settings import Settings
-from pipeline.gateway.upstream import GENERIC, listed
+from pipeline.gateway.upstream import GENERIC, listed_models
 from pipeline.gateway.upstream.generic import Groundwork, without
 from pipeline.serving.forcing import grammar_for
 from pipeline.serving.request import read_chat
@@ -76,7 +76,7 @@ class _Weather(Struct):
 
 async def examine(
     settings: Settings,
-    headers: Headers,
+    headers: HttpHeaders,
     model: str | None,
     report: Callable[[Finding], None],
     transports: Transports | None = None,
@@ -88,7 +88,7 @@ async def examine(
 
 
 class _Doctor:
-    def __init__(self, settings: Settings, headers: Headers, alone: Client, through: Client) -> None:
+    def __init__(self, settings: Settings, headers: HttpHeaders, alone: Client, through: Client) -> None:
         self._settings, self._headers, self._alone, self._through = settings, headers, alone, through
         self._asker = Asker(settings, alone)
         self._model = ""
@@ -124,7 +124,7 @@ class _Doctor:
             if failure.status in (401, 403) or failure.fields.get("code") == "upstream_unreachable":
                 raise
             trouble = f"; its list of models was {_refusal(failure)}"
-        self._model = model or next((str(entry.get("id")) for entry in listed(models)), "")
+        self._model = model or next((str(entry.get("id")) for entry in listed_models(models)), "")
         seen = await Asker(evolve(self._settings, profile="auto"), self._alone).server(self._headers)
         given, about = self._settings.profile, f"model {self._model or 'not named'}{trouble}"
         if given == "auto":
@@ -160,7 +160,7 @@ class _Doctor:
         if not survey.server.takes_grammar:
             return "not sent to this kind of server", None
         known = Groundwork(survey.body, None, None, f'root ::= "{_WORD}"')
-        bound = survey.server.attempts(read_chat(self._body(**_FORCED)), known)[0].body
+        bound = survey.server.wordings(read_chat(self._body(**_FORCED)), known)[0].body
         [choice] = (await self._ask(self._alone, without(bound, "tools", "tool_choice"))).choices
         if (choice.message.content or "").strip().startswith(_WORD):
             return "obeyed", None
@@ -173,7 +173,7 @@ class _Doctor:
         request = read_chat(self._body(**_FORCED))
         if survey.server.takes_grammar and grammar_for(request, survey.family, "content"):
             return f"by a grammar{f' for {survey.family.name} calls' if survey.family else ''}", None
-        if "response_format" in survey.server.attempts(request, Groundwork(survey.body, None, None, None))[0].body:
+        if "response_format" in survey.server.wordings(request, Groundwork(survey.body, None, None, None))[0].body:
             return "by a JSON schema", None
         return "left to the server, and the result is checked", None
 

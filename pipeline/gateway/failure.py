@@ -6,7 +6,7 @@ from typing import Any
 
 from pipeline.serving.serial import Json, dumps
 
-Headers = Sequence[tuple[bytes, bytes]]
+HttpHeaders = Sequence[tuple[bytes, bytes]]
 
 _TOO_LONG = re.compile(
     r"context (?:size|length|window)|maximum (?:model|allowed) length|(?:prompt|input) is too long", re.IGNORECASE
@@ -16,7 +16,7 @@ _TOO_LONG = re.compile(
 class Failure(Exception):
     """`fields` are those of an OpenAI error object, beside its message."""
 
-    def __init__(self, status: int, message: str, fields: Json | None = None, headers: Headers = ()) -> None:
+    def __init__(self, status: int, message: str, fields: Json | None = None, headers: HttpHeaders = ()) -> None:
         super().__init__(message)
         self.status, self.message, self.fields, self.headers = status, message, fields or {}, headers
 
@@ -38,7 +38,7 @@ def not_chat() -> Failure:
     return upstream_fault("upstream_malformed", "the upstream sent something that is not a chat completion")
 
 
-def reported(body: Any, status: int | None = None, headers: Headers = ()) -> Failure:
+def reported(body: Any, status: int | None = None, headers: HttpHeaders = ()) -> Failure:
     """An error as the upstream wrote it. One inside a stream has no `status` but that in its own `code`."""
     error = (body.get("error") or body) if isinstance(body, dict) else body
     fields = error if isinstance(error, dict) else {}

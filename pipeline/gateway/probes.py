@@ -18,9 +18,9 @@ from attrs import Factory, define, frozen
 
 from pipeline._inline import Parser
 from pipeline.gateway.client import Client
-from pipeline.gateway.failure import Failure, Headers
+from pipeline.gateway.failure import Failure, HttpHeaders
 from pipeline.gateway.feed import Feed
-from pipeline.gateway.upstream.generic import Fetch, Prompt, Server
+from pipeline.gateway.upstream.generic import Fetch, RenderedPrompt, Server
 from pipeline.serving.history import text_of
 from pipeline.serving.serial import Json, dumps
 from pipeline.serving.starts import LONGEST_OPENER, opens_think
@@ -65,13 +65,13 @@ class Probes:
     def forget(self) -> None:
         self._kept.clear()
 
-    async def habit(self, body: Json, dialect: Dialect, opened: bool, headers: Headers) -> Habit:
+    async def habit(self, body: Json, dialect: Dialect, opened: bool, headers: HttpHeaders) -> Habit:
         """`opened` says that the prompt is known to open the think block."""
         probe = _like(body, with_tools=not opened) | {"max_tokens": _FEW_TOKENS if opened else _TOKENS, "stream": True}
         observe = partial(self._observe, probe, dialect, opened, headers)
         return await self._recall([probe, dialect.name], observe, _PATIENCE_WITH_A_MODEL) or Habit()
 
-    async def prompt(self, server: Server, fetch: Fetch, body: Json) -> Prompt | None:
+    async def prompt(self, server: Server, fetch: Fetch, body: Json) -> RenderedPrompt | None:
         """That of a tiny request. It shows the same family and the same start."""
         probe = _like(body, with_tools=True)
         return await self._recall([probe, server.name], partial(server.render, fetch, probe))
@@ -103,7 +103,7 @@ class Probes:
                     kept.found, kept.until = None, trio.current_time() + _REFUSAL_KEPT_FOR
             return cast(T | None, kept.found)
 
-    async def _observe(self, probe: Json, dialect: Dialect, opened: bool, headers: Headers) -> Habit:
+    async def _observe(self, probe: Json, dialect: Dialect, opened: bool, headers: HttpHeaders) -> Habit:
         """Reads only as far as it must. A reply that is cut before any think marker shows nothing."""
         parser, text, reason = Parser(dialect=dialect, start="reasoning"), "", None
         async with self._client.open("chat/completions", headers, probe) as response:

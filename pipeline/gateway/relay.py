@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from pipeline.gateway.asgi import Exchange
 from pipeline.gateway.asking import Asked, Asker
 from pipeline.gateway.client import Response, forwarded
-from pipeline.gateway.failure import Failure, Headers, Reported, not_chat, upstream_fault
+from pipeline.gateway.failure import Failure, HttpHeaders, Reported, not_chat, upstream_fault
 from pipeline.gateway.usage import Usage
 from pipeline.serving.chunks import Aborted, NotChat, Splitter
 from pipeline.serving.history import text_of
@@ -34,7 +34,7 @@ class Relay:
         insists = retries > 0 and bool(request.functions) and not request.constrained
         self._terms = [Terms(request, insists) for _ in range(request.choices)]
         self._usage = Usage(request)
-        self._headers: Headers = ()
+        self._headers: HttpHeaders = ()
         self._indexes = list(range(request.choices))  # the client's, for the choices of this attempt
         self._splitters: dict[int, Splitter] = {}  # by the upstream's index
         self._fields: Json = {}  # at the top of the latest chunk that had choices

@@ -40,7 +40,7 @@ def listen(host: str, port: int, settings: Settings) -> socket.socket:
     return listener
 
 
-def run(settings: Settings, listener: socket.socket, workers: int) -> int:
+def run_workers(settings: Settings, listener: socket.socket, workers: int) -> int:
     """Serve until SIGTERM or SIGINT, then drain. Returns the exit status."""
     _allow_many_sockets()
     if workers == 1:

@@ -1,13 +1,9 @@
 """Cuts bytes into the data of server-sent events.
 
-httpx2's reader hides comments, which show that a busy upstream is alive, and costs a sixth of a whole relayed event.
+httpx2's reader hides comments, which show that a busy upstream is alive.
 """
 
-import re
-
 from pipeline.gateway.failure import upstream_fault
-
-_ONE_EVENT = re.compile(rb"data: (.*)\n\n").fullmatch  # what nearly every part is
 
 
 class EventReader:
@@ -23,9 +19,6 @@ class EventReader:
 
     def feed(self, part: bytes) -> list[bytes]:
         """The data of each event that `part` completes, but for those that are neither a chunk nor an error."""
-        if not self._size and (event := _ONE_EVENT(part)) and b"\r" not in part:
-            self._after_cr = False
-            return [event[1].strip()]
         if self._after_cr:
             part = part.removeprefix(b"\n")
         self._after_cr = part.endswith(b"\r")

@@ -5,7 +5,7 @@ from typing import Any
 
 from attrs import Factory, define
 
-from pipeline.serving.serial import Json, dumps, loads
+from pipeline.serving.serial import Json, dumps, loads, present
 from stages.options import Limits
 from stages.values import strict_json
 
@@ -72,4 +72,4 @@ class ServerCalls:
             call.name += name
         if arguments is not None:
             call.fragments.append(arguments if isinstance(arguments, str) else dumps(arguments).decode())
-        call.fields |= {key: value for key, value in fragment.items() if key not in _OWN and value is not None}
+        call.fields |= present(fragment, but=_OWN)

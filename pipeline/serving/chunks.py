@@ -21,7 +21,7 @@ from msgspec.structs import replace
 from pipeline._graph import DEFAULT_GRAPH, Graph
 from pipeline._inline import Parser
 from pipeline.serving.calls import ServerCall, ServerCalls
-from pipeline.serving.serial import Json, dumps, loads
+from pipeline.serving.serial import Json, dumps, loads, present
 from pipeline.serving.updates import Extra, Update, merge
 from stages.dialects import AUTO, DIALECTS, Dialect, Think
 from stages.dialects.declaration import random_id
@@ -36,6 +36,7 @@ from stages.events import (
     ReasoningEnded,
     Step,
     ToolCall,
+    finish_reason_for,
 )
 from stages.items import Reason
 from stages.options import OptionArguments, Options, Start
@@ -88,6 +89,7 @@ class Splitter:
         self._reasoned = self._answered = self._reasoning_ended = False  # the server has sent reasoning; or more
         self._server_calls = ServerCalls()
         self._text_calls: list[ServerCall] = []  # found in the text, with no fragments if they broke
+        self._numbers: dict[int, int] = {}  # the place among those of each call, by its parser's index
         self._closing: Json = {}  # fields that came with the finish reason
         self._stage_ended: Reason | None = None
 
@@ -242,13 +244,15 @@ class Splitter:
 
     def _numbered(self, event: ToolCall | CallDelta | CallAborted) -> Event:
         calls = self._text_calls
+        if not isinstance(event, CallAborted) and event.name is not None:
+            self._numbers[event.index] = len(calls)
+            calls.append(ServerCall(name=event.name))
+        number = self._numbers[event.index]
         if isinstance(event, CallAborted):
-            calls[-1].fragments.clear()
+            calls[number].fragments.clear()
         else:
-            if event.name is not None:
-                calls.append(ServerCall(name=event.name))
-            calls[-1].fragments.append(event.arguments)
-        return replace(event, index=len(calls) - 1)
+            calls[number].fragments.append(event.arguments)
+        return replace(event, index=number)
 
     def _add_server_calls(self, events: list[Event], extra: Extra, cut: bool) -> None:
         """A call that the server also left in the text is not given twice."""
@@ -263,8 +267,9 @@ class Splitter:
             elif twin := next((t for t in twins if t.name == call.name and loads(t.written) == loads(arguments)), None):
                 twins.remove(twin)
             else:
+                id = call.id or (self._options.get("ids") or random_id)()
                 extra.calls[len(self._text_calls)] = call.fields
-                self._add(self._screened(ToolCall(0, call.id or random_id(), call.name, arguments)), events)
+                self._add(self._screened(ToolCall(0, id, call.name, arguments)), events)
 
     def _screened(self, call: ToolCall) -> Iterable[Event]:
         """A user's stage must see every call, so one from the server is written out again for the graph to read."""
@@ -275,7 +280,7 @@ class Splitter:
         return parser.finish("stop", text).events[:-1]
 
     def _other_fields(self, choice: Json, delta: Json) -> Extra | None:
-        fields, more = _others(choice, _OWN_IN_CHOICE), _others(delta, _OWN_IN_DELTA)
+        fields, more = present(choice, but=_OWN_IN_CHOICE), present(delta, but=_OWN_IN_DELTA)
         if reason := str(choice.get("finish_reason") or ""):
             if reason in _FAILED_ENDS:
                 raise Aborted(f"the server gave up the reply (finish reason {reason})")
@@ -287,12 +292,8 @@ class Splitter:
     def _last(self, events: list[Event], extra: Extra, ending: Reason) -> Update:
         self.over = True
         called = any(call.fragments for call in self._text_calls)
-        events.append(Finished("tool_calls" if called and ending == "stop" else ending))
+        events.append(Finished(finish_reason_for(ending, called)))
         return Update(self.index, Step(tuple(events)), extra)
-
-
-def _others(fields: Json, own: frozenset[str]) -> Json:
-    return {name: value for name, value in fields.items() if value is not None and name not in own}
 
 
 @lru_cache(maxsize=256)

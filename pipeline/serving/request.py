@@ -119,20 +119,20 @@ class Request(Struct, frozen=True, kw_only=True, dict=True):
         return formatted or self.wants_json or any(self.fields.get(name) for name in CONSTRAINTS)
 
 
-class _Message(Struct):
+class _ChatMessage(Struct):
     role: str
     content: str | list[Any] | None = None
     tool_calls: list[Json] | None = None
 
 
-class _Function(Struct):
+class _ChatFunction(Struct):
     name: str
     parameters: Json | None = None
 
 
-class _Tool(Struct):
+class _ChatTool(Struct):
     type: str | None = None
-    function: _Function | None = None
+    function: _ChatFunction | None = None
 
 
 class _AllowedTools(Struct):
@@ -140,12 +140,12 @@ class _AllowedTools(Struct):
     mode: str | None = None
 
 
-class _Chat(Struct):
+class _ChatBody(Struct):
     """The fields of a chat request that `Request` has a place for."""
 
-    messages: list[_Message]
+    messages: list[_ChatMessage]
     model: str | None = None
-    tools: list[_Tool] | None = None
+    tools: list[_ChatTool] | None = None
     tool_choice: str | Json | None = None
     parallel_tool_calls: bool | None = None
     stream: bool | None = None
@@ -160,7 +160,7 @@ class _Chat(Struct):
 
 def read_chat(body: Any) -> Request:
     """The body of a Chat Completions request. Raises `RequestError`."""
-    chat = convert(body, _Chat)
+    chat = convert(body, _ChatBody)
     convert(body.get("chat_template_kwargs") or {}, Json, "chat_template_kwargs")
     for index, tool in enumerate(chat.tools or ()):
         if not (tool.function.name if tool.function else tool.type not in (None, "function")):
@@ -185,7 +185,7 @@ def read_chat(body: Any) -> Request:
         hides_reasoning=chat.include_reasoning is False,
         response_format=chat.response_format,
         prefilled=body.get("continue_final_message") is True,
-        fields={name: value for name, value in body.items() if name not in _Chat.__struct_fields__},
+        fields={name: value for name, value in body.items() if name not in _ChatBody.__struct_fields__},
     )
 
 

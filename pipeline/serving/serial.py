@@ -1,6 +1,7 @@
 """JSON for the wire. msgspec refuses lone surrogates, which JSON allows and models write, so those take a slow path."""
 
 import json
+from collections.abc import Container
 from typing import Any, TypeAlias
 
 import msgspec
@@ -34,6 +35,11 @@ def loads(data: bytes | str, *, constants: bool = False) -> Any:
             return json.loads(data, parse_constant=None if constants else _refuse)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+
+
+def present(fields: Json, but: Container[str] = ()) -> Json:
+    """The fields that are not null, but for those with these names."""
+    return {name: value for name, value in fields.items() if value is not None and name not in but}
 
 
 def _refuse(constant: str) -> None:

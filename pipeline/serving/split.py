@@ -3,7 +3,7 @@
 The `Splitter` of each choice does the reading. This module only writes its events back into a copy of what came.
 """
 
-from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Generator, Iterable, Iterator
 from typing import Any, TypeVar, Unpack, cast, overload
 
 import msgspec
@@ -13,10 +13,10 @@ from pipeline.message import collect
 from pipeline.serving.chunks import Aborted, Splitter
 from pipeline.serving.serial import Json
 from pipeline.serving.updates import Extra, chat_call
-from stages.events import CallDelta, ContentDelta, Event, Finished, Note, ReasoningDelta, Step, ToolCall
+from stages.events import AnyEvent, CallDelta, ContentDelta, Event, Finished, Note, ReasoningDelta, Step, ToolCall
 from stages.options import OptionArguments, Options
 
-Body = TypeVar("Body")  # a chunk or a completion: a dict, or an object of the openai SDK
+Payload = TypeVar("Payload")  # a chunk or a completion: a dict, or an object of the openai SDK
 
 _READ = frozenset(["content", "reasoning", "reasoning_content", "tool_calls"])  # the fields that a `Splitter` takes
 
@@ -27,49 +27,53 @@ class UnfinishedError(RuntimeError):
 
 @overload
 def split_chunks(
-    chunks: AsyncIterable[Body], *, reasoning_field: str = ..., graph: Graph = ..., **options: Unpack[OptionArguments]
-) -> AsyncGenerator[Body, None]: ...
+    chunks: AsyncIterable[Payload],
+    *,
+    reasoning_field: str = ...,
+    graph: Graph = ...,
+    **options: Unpack[OptionArguments],
+) -> AsyncGenerator[Payload, None]: ...
 
 
 @overload
 def split_chunks(
-    chunks: Iterable[Body], *, reasoning_field: str = ..., graph: Graph = ..., **options: Unpack[OptionArguments]
-) -> Generator[Body, None, None]: ...
+    chunks: Iterable[Payload], *, reasoning_field: str = ..., graph: Graph = ..., **options: Unpack[OptionArguments]
+) -> Generator[Payload, None, None]: ...
 
 
 def split_chunks(
-    chunks: AsyncIterable[Body] | Iterable[Body],
+    chunks: AsyncIterable[Payload] | Iterable[Payload],
     *,
     reasoning_field: str = "reasoning",
     graph: Graph = DEFAULT_GRAPH,
     **options: Unpack[OptionArguments],
-) -> AsyncGenerator[Body, None] | Generator[Body, None, None]:
+) -> AsyncGenerator[Payload, None] | Generator[Payload, None, None]:
     """One chunk for each chunk, of the same kind, with the raw text split. Closing it closes the stream.
 
     If the stream fails, the text that was held comes in one more chunk. Then the stream's own exception is raised, or
     `UnfinishedError` if it just ended.
     """
     Options(**options)  # a bad option is an error now, and not at the first chunk
-    reply = _Reply(reasoning_field, graph, options)
+    stream = _ChunkStream(reasoning_field, graph, options)
     if isinstance(chunks, AsyncIterable):
-        return _split_async(chunks, reply)
+        return _split_async(chunks, stream)
     if isinstance(chunks, dict) or hasattr(chunks, "choices"):
         raise TypeError("this is a whole completion: use pipeline.split_completion, or ask with stream=True")
     if not isinstance(chunks, Iterable):
         raise TypeError(f"chunks must be a stream, not {type(chunks).__name__}: with an async client, await it first")
-    return _split(chunks, reply)
+    return _split(chunks, stream)
 
 
 def split_completion(
-    completion: Body,
+    completion: Payload,
     *,
     reasoning_field: str = "reasoning",
     graph: Graph = DEFAULT_GRAPH,
     **options: Unpack[OptionArguments],
-) -> Body:
+) -> Payload:
     """A copy of a whole completion, with the raw text split. With no `prompt`, `start` defaults to "unknown"."""
-    if options.get("prompt") is None:
-        options.setdefault("start", "unknown")
+    if options.get("prompt") is None and options.get("start") is None:
+        options["start"] = "unknown"
     body = _as_dict(completion)
     if not body.get("choices"):
         raise UnfinishedError(f"the completion has no choices: {body.get('error')!r:.200}")
@@ -89,43 +93,44 @@ def split_completion(
         if whole.tool_calls:
             message["tool_calls"] = [chat_call(call, extra) for call in whole.tool_calls]
         choices.append({**choice, "message": message, "finish_reason": _finish_reason(whole.finish_reason, extra)})
-        if whole.notes:
-            choices[-1]["notes"] = msgspec.to_builtins(whole.notes)
+        for event in events:
+            _add_aside(choices[-1], event)
     return _like(completion, {**body, "choices": choices})
 
 
-def _split(chunks: Iterable[Body], reply: "_Reply") -> Generator[Body, None, None]:
+def _split(chunks: Iterable[Payload], stream: "_ChunkStream") -> Generator[Payload, None, None]:
     try:
         for chunk in chunks:
-            yield reply.split(chunk)
-            if reply.ended_early:
+            yield stream.split(chunk)
+            if stream.ended_early:
                 break
-        reply.check_finished()
+        stream.check_finished()
     except Exception:
-        yield from reply.flush()
+        yield from stream.flush()
         raise
     finally:
         if hasattr(chunks, "close"):
             chunks.close()
 
 
-async def _split_async(chunks: AsyncIterable[Body], reply: "_Reply") -> AsyncGenerator[Body, None]:
+async def _split_async(chunks: AsyncIterable[Payload], stream: "_ChunkStream") -> AsyncGenerator[Payload, None]:
     try:
         async for chunk in chunks:
-            yield reply.split(chunk)
-            if reply.ended_early:
+            yield stream.split(chunk)
+            if stream.ended_early:
                 break
-        reply.check_finished()
+        stream.check_finished()
     except Exception:
-        for chunk in reply.flush():
+        for chunk in stream.flush():
             yield chunk
         raise
     finally:
-        if close := getattr(chunks, "aclose", None) or getattr(chunks, "close", None):  # the SDK's is `close`
-            await close()
+        close = getattr(chunks, "aclose", None) or getattr(chunks, "close", None)  # the SDK's is `close`
+        if close and isinstance(closing := close(), Awaitable):
+            await closing
 
 
-class _Reply:
+class _ChunkStream:
     """One stream of chunks, with a `Splitter` for each of its choices."""
 
     def __init__(self, reasoning_field: str, graph: Graph, options: OptionArguments) -> None:
@@ -134,7 +139,7 @@ class _Reply:
         self._latest: Any = None  # a chunk, as the pattern for one of our own
         self.ended_early = False  # a user's stage ended a choice, and no other goes on
 
-    def split(self, chunk: Body) -> Body:
+    def split(self, chunk: Payload) -> Payload:
         body = _as_dict(chunk)
         if not body.get("choices"):
             if body.get("error"):
@@ -181,10 +186,10 @@ class _Reply:
                 delta[self._reasoning_field] = delta.get(self._reasoning_field, "") + event.text
             elif isinstance(event, (ToolCall, CallDelta)):
                 _add_call(delta.setdefault("tool_calls", []), {"index": event.index, **chat_call(event, extra)})
-            elif type(event) is Note:
-                choice.setdefault("notes", []).append(msgspec.to_builtins(event))
             elif type(event) is Finished:
                 choice["finish_reason"] = _finish_reason(event.reason, extra)
+            else:
+                _add_aside(choice, event)
         return choice
 
 
@@ -207,6 +212,12 @@ def _add_call(calls: list[Json], call: Json) -> None:
         calls.append(call)
 
 
+def _add_aside(choice: Json, event: Event) -> None:
+    """Chat Completions has no field for a note, or for an event of a user's own class, so each gets a list."""
+    if type(event) is Note or not isinstance(event, AnyEvent):
+        choice.setdefault("notes" if type(event) is Note else "events", []).append(msgspec.to_builtins(event))
+
+
 def _finish_reason(reason: str, extra: Extra | None) -> str:
     """A reason that only the server knows, such as "content_filter", is kept."""
     return str(extra.choice.get("finish_reason", reason)) if extra else reason
@@ -224,6 +235,6 @@ def _as_dict(body: Any) -> Json:
     return cast(Json, body.model_dump(exclude_unset=True, warnings=False))
 
 
-def _like(original: Body, body: Json) -> Body:
+def _like(original: Payload, body: Json) -> Payload:
     """The SDK builds its own objects without checking them, since servers leave fields out."""
-    return cast(Body, body if isinstance(original, dict) else cast(Any, type(original)).model_construct(**body))
+    return cast(Payload, body if isinstance(original, dict) else cast(Any, type(original)).model_construct(**body))

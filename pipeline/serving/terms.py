@@ -17,11 +17,13 @@ from stages.events import (
     ContentDelta,
     Event,
     Finished,
+    FinishReason,
     Note,
     ReasoningDelta,
     ReasoningEnded,
     Step,
     ToolCall,
+    finish_reason_for,
 )
 from stages.values.schema import Schema
 
@@ -63,7 +65,7 @@ class Terms:
         stop = self.stop
         for event in update.step.events:
             if type(event) is Finished:
-                return self._finish(update.index, events, extra or Extra(), event.reason == "length" and not self.stop)
+                return self._finish(update.index, events, extra or Extra(), "stop" if self.stop else event.reason)
             if self._stops is not None and self._stops.matched != stop:  # this comes after the stop string
                 continue
             if type(event) is ContentDelta:
@@ -119,9 +121,8 @@ class Terms:
         if request.forced:  # and so the call is whole, never live
             if name not in request.functions or request.named not in ("", name):
                 return "unwanted_call"
-            if not loads(arguments).keys() >= set(
-                Schema(request.functions[name]["function"].get("parameters")).required
-            ):
+            schema = Schema(request.functions[name]["function"].get("parameters"))
+            if not loads(arguments).keys() >= set(schema.required):
                 return "incomplete_call"
         return "extra_call" if self._calls and not request.parallel else None
 
@@ -137,17 +138,17 @@ class Terms:
         choice = {name: value for name, value in extra.choice.items() if name not in _TOKEN_FIELDS}
         return Extra(choice, {}, extra.calls) if choice or extra.calls else None
 
-    def _finish(self, index: int, events: list[Event], extra: Extra, cut: bool) -> Update:
+    def _finish(self, index: int, events: list[Event], extra: Extra, reason: FinishReason) -> Update:
         events += self._held()
         wants_call = self._request.forced or (self._insists and (self._failed or self._mute) and not self.stop)
-        if wants_call and not (self._calls or cut):
+        if wants_call and not (self._calls or reason == "length"):
             self.lost = True
             return Update(index, Step(tuple(events)))
         choice: Json = {} if self.stop else extra.choice  # the server's account of the end is not the client's
         if self.notes:
             choice["unbraid_notes"] = list(dict.fromkeys(self.notes))
         calls = {self._index_of[each]: fields for each, fields in extra.calls.items() if each in self._index_of}
-        events.append(Finished("length" if cut else "tool_calls" if self._calls else "stop"))
+        events.append(Finished(finish_reason_for(reason, bool(self._calls))))
         return Update(index, Step(tuple(events)), Extra(choice, extra.message, calls), self.stop)
 
 

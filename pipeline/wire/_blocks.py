@@ -9,9 +9,8 @@ from itertools import groupby
 from typing import Any, NamedTuple, TypeAlias
 
 from pipeline.message import collect
-from pipeline.serving.serial import Json, dumps
+from pipeline.serving.serial import Json, dumps, present
 from pipeline.serving.updates import Update, merge
-from pipeline.wire._history import without
 from pipeline.wire._protocol import Reply
 from stages.events import (
     CallAborted,
@@ -25,6 +24,7 @@ from stages.events import (
     ReasoningDelta,
     Step,
     ToolCall,
+    finish_reason_for,
 )
 
 Block: TypeAlias = ReasoningDelta | ContentDelta | ToolCall  # with all of its text
@@ -36,11 +36,6 @@ UNFINISHED = "the output stopped before it was finished"
 _RESERVED = frozenset(["id", "object", "type", "created", "model", "usage", "finish_reason"]) | frozenset(
     ["role", "content", "stop_reason", "stop_sequence", "status", "output", "error"]
 )
-
-
-def finish_reason(stated: FinishReason, called: bool) -> FinishReason:
-    """The reason that fits the calls that were really sent, in case some were removed or added after parsing."""
-    return stated if stated == "length" else "tool_calls" if called else "stop"
 
 
 def blocks_of(output: Message | Iterable[Step]) -> tuple[list[Block], FinishReason]:
@@ -60,7 +55,7 @@ def blocks_of(output: Message | Iterable[Step]) -> tuple[list[Block], FinishReas
             blocks.append(ContentDelta(Step(tuple(run)).content))
         else:
             blocks += [call for _, call in zip(run, calls, strict=False)]
-    return blocks, finish_reason(whole.finish_reason, bool(whole.tool_calls))
+    return blocks, finish_reason_for(whole.finish_reason, bool(whole.tool_calls))
 
 
 def body_of(block: Block) -> str:
@@ -125,7 +120,7 @@ class BlockEncoder(ABC):
             self._live = event.index
             return self._begin(event) + self._write_live(event)
         if type(event) is Finished:
-            self._reason = finish_reason(event.reason, self._called)
+            self._reason = finish_reason_for(event.reason, self._called)
             return self._close()
         return b""
 
@@ -166,11 +161,11 @@ class BlockReply(Reply):
         self._stop: str | None = None  # the client's stop string that ended it
 
     def set_fields(self, fields: Json) -> None:
-        self._fields |= without(fields, _RESERVED)
+        self._fields |= present(fields, but=_RESERVED)
 
     def write(self, update: Update) -> bytes:
         if update.extra is not None:
-            merge(self._fields, without(update.extra.choice, _RESERVED))
+            merge(self._fields, present(update.extra.choice, but=_RESERVED))
             self._filtered |= update.extra.choice.get("finish_reason") == "content_filter"
         if update.stop is not None and update.step.finish_reason == "stop":
             self._stop = update.stop

@@ -10,9 +10,19 @@ from pipeline.message import collect
 from pipeline.serving.request import Request, read_chat
 from pipeline.serving.serial import Json, dumps
 from pipeline.serving.updates import Extra, Update, chat_call, merge
-from pipeline.wire._blocks import UNFINISHED, finish_reason
+from pipeline.wire._blocks import UNFINISHED
 from pipeline.wire._protocol import Protocol, Reply
-from stages.events import CallDelta, ContentDelta, Finished, Heartbeat, Message, ReasoningDelta, Step, ToolCall
+from stages.events import (
+    CallDelta,
+    ContentDelta,
+    Finished,
+    Heartbeat,
+    Message,
+    ReasoningDelta,
+    Step,
+    ToolCall,
+    finish_reason_for,
+)
 
 _KEEP_ALIVE = b": keep-alive\n\n"
 _TEXT = b'%b{"index":%d,"delta":{%b:%b},"finish_reason":null}]}\n\n'
@@ -75,7 +85,7 @@ class ChatEncoder:
             elif isinstance(event, (ToolCall, CallDelta)) and (number := self._calls[index].number(event)) is not None:
                 delta["tool_calls"] = [{"index": number, **chat_call(event, extra)}]
             elif type(event) is Finished:
-                reason = finish_reason(event.reason, self._calls[index].any_whole)
+                reason = finish_reason_for(event.reason, self._calls[index].any_whole)
                 self._finished.add(index)
             else:
                 idle = _KEEP_ALIVE if type(event) is Heartbeat else idle
@@ -127,7 +137,7 @@ def completion(
         if whole.tool_calls:
             message["tool_calls"] = [chat_call(call, extra) for call in whole.tool_calls]
         own = {"index": index, "message": message | extra.message, "logprobs": None}
-        reason = finish_reason(whole.finish_reason, bool(whole.tool_calls))
+        reason = finish_reason_for(whole.finish_reason, bool(whole.tool_calls))
         written.append({**own, "finish_reason": reason, **extra.choice})
     body = {**_identity(model), **(fields or {}), "object": "chat.completion", "choices": written}
     return body if usage is None else {**body, "usage": usage}

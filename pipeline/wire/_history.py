@@ -4,9 +4,7 @@ Each block is translated alone, whatever follows it. So a later turn never chang
 the server's prefix cache keeps working.
 """
 
-from collections.abc import Container
-
-from pipeline.serving.serial import Json
+from pipeline.serving.serial import Json, present
 
 
 class History:
@@ -37,7 +35,7 @@ class History:
     def result(self, id: str, parts: list[Json], prefix: str = "") -> None:
         self._end_assistant()
         self._images += [part for part in parts if part["type"] != "text"]
-        self._messages.append({"role": "tool", "tool_call_id": id, "content": prefix + text_of(parts)})
+        self._messages.append({"role": "tool", "tool_call_id": id, "content": prefix + joined_text(parts)})
 
     def say(self, role: str, parts: list[Json]) -> None:
         """A user or system message."""
@@ -82,27 +80,24 @@ def placeholder(what: str) -> Json:
     return text_part(f"[{what} left out: this server cannot show it to the model]")
 
 
-def text_of(parts: list[Json]) -> str:
+def joined_text(parts: list[Json]) -> str:
     return _paragraphs([part["text"] for part in parts if part["type"] == "text"])
 
 
 def function_tool(name: str, description: str | None, parameters: Json | None, strict: bool | None) -> Json:
     function = {"name": name, "description": description, "strict": strict, "parameters": parameters}
-    return {"type": "function", "function": without(function, ())}
+    return {"type": "function", "function": present(function)}
 
 
 def named_choice(name: str) -> Json:
     return {"type": "function", "function": {"name": name}}
 
 
-def without(fields: Json, names: Container[str]) -> Json:
-    """The fields that are not null, less those with these names."""
-    return {name: value for name, value in fields.items() if value is not None and name not in names}
-
-
 def _plainest(content: str | list[Json]) -> str | list[Json]:
     """A string where that is enough, since many templates take nothing else."""
-    return content if isinstance(content, str) or any(part["type"] != "text" for part in content) else text_of(content)
+    return (
+        content if isinstance(content, str) or any(part["type"] != "text" for part in content) else joined_text(content)
+    )
 
 
 def _paragraphs(texts: list[str]) -> str:

@@ -10,17 +10,16 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from pipeline.serving.request import Request, RequestError, convert, read_chat, read_stops
-from pipeline.serving.serial import Json, dumps, loads
+from pipeline.serving.serial import Json, dumps, loads, present
 from pipeline.wire._blocks import BlockEncoder, BlockReply, Opener, blocks_of, body_of, counts_of, named_event
 from pipeline.wire._history import (
     History,
     function_tool,
     image_part,
+    joined_text,
     named_choice,
     placeholder,
-    text_of,
     text_part,
-    without,
 )
 from pipeline.wire._protocol import Protocol, Reply
 from stages.events import ContentDelta, Message, ReasoningDelta, Step
@@ -28,17 +27,17 @@ from stages.events import ContentDelta, Message, ReasoningDelta, Step
 # The request
 
 
-class _Block(Struct):
+class _AnyBlock(Struct):
     """Any block, for its type. The structs below have the fields of each kind."""
 
     type: str
 
 
-class _Text(Struct):
+class _TextBlock(Struct):
     text: str
 
 
-class _Thought(Struct):
+class _ThinkingBlock(Struct):
     thinking: str
 
 
@@ -54,7 +53,7 @@ class _ToolResult(Struct):
     is_error: bool | None = None
 
 
-class _Source(Struct):
+class _MediaSource(Struct):
     type: str
     media_type: str = ""
     data: str = ""
@@ -63,7 +62,7 @@ class _Source(Struct):
 
 
 class _Media(Struct):
-    source: _Source
+    source: _MediaSource
 
 
 class _SearchResult(Struct):
@@ -72,7 +71,7 @@ class _SearchResult(Struct):
     content: list[Json]
 
 
-class _Tool(Struct):
+class _MessagesTool(Struct):
     name: str
     input_schema: Json
     description: str | None = None
@@ -84,13 +83,13 @@ class _ToolChange(Struct):
     definition: Json | None = None
 
 
-class _ToolChoice(Struct):
+class _MessagesToolChoice(Struct):
     type: Literal["auto", "any", "tool", "none"]
     name: str = ""
     disable_parallel_tool_use: bool | None = None
 
 
-class _Thinking(Struct):
+class _ThinkingConfig(Struct):
     type: str
     budget_tokens: Annotated[int, Meta(ge=0)] | None = None
 
@@ -99,7 +98,7 @@ class _Format(Struct):
     schema: Json
 
 
-class _Output(Struct):
+class _OutputConfig(Struct):
     effort: str | None = None
     format: _Format | None = None
 
@@ -108,26 +107,26 @@ class _Metadata(Struct):
     user_id: str | None = None
 
 
-class _Turn(Struct):
+class _InputMessage(Struct):
     role: Literal["user", "assistant", "system"]
     content: str | list[Json]
 
 
-class _Body(Struct):
-    messages: Annotated[list[_Turn], Meta(min_length=1)]
+class _MessagesBody(Struct):
+    messages: Annotated[list[_InputMessage], Meta(min_length=1)]
     max_tokens: Annotated[int, Meta(ge=1)] | None = None
     system: str | list[Json] | None = None
     tools: list[Json] | None = None
-    tool_choice: _ToolChoice | None = None
+    tool_choice: _MessagesToolChoice | None = None
     stop_sequences: list[str] | None = None
-    thinking: _Thinking | None = None
-    output_config: _Output | None = None
+    thinking: _ThinkingConfig | None = None
+    output_config: _OutputConfig | None = None
     output_format: _Format | None = None
     metadata: _Metadata | None = None
 
 
 # Translated here, or with a meaning only on Anthropic's own servers. Any other field is passed on.
-_NOT_PASSED = frozenset(_Body.__struct_fields__).union(
+_NOT_PASSED = frozenset(_MessagesBody.__struct_fields__).union(
     ["n", "cache_control", "container", "context_management", "inference_geo", "mcp_servers", "service_tier", "speed"]
 )
 # Claude Code's first line. It differs between runs, so it would spoil the server's prefix cache.
@@ -136,12 +135,12 @@ _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 _NO_TOOLS = "[The tools of this request cannot run on this server. If the task needs them, say so and invent nothing.]"
 
 
-def read_count(body: Any) -> Request:
-    """The body of a request to count tokens, which is that of a message with no `max_tokens`. Raises `RequestError`."""
-    own = convert(body, _Body)
+def read_messages(body: Any) -> Request:
+    """A request's body. It may lack `max_tokens`, as one to count tokens does. Raises `RequestError`."""
+    own = convert(body, _MessagesBody)
     tools = [(f"tools[{index}]", tool) for index, tool in enumerate(own.tools or ())]
     messages = _history(own, tools)
-    output, thinks = own.output_config or _Output(), own.thinking and own.thinking.type != "disabled"
+    output, thinks = own.output_config or _OutputConfig(), own.thinking and own.thinking.type != "disabled"
     shape = output.format or own.output_format
     chat = {
         "messages": messages,
@@ -150,18 +149,18 @@ def read_count(body: Any) -> Request:
         "reasoning_effort": None if thinks is False else output.effort,
         "response_format": shape and {"type": "json_schema", "json_schema": {"name": "output", "schema": shape.schema}},
         "user": own.metadata and own.metadata.user_id,
-        **_offer(tools, own.tool_choice or _ToolChoice("auto")),
+        **_offer(tools, own.tool_choice or _MessagesToolChoice("auto")),
     }
     return replace(
-        read_chat(without(body, _NOT_PASSED) | without(chat, ())),
+        read_chat(present(body, but=_NOT_PASSED) | present(chat)),
         thinking=None if own.thinking is None else bool(thinks),
         thinking_budget=own.thinking and own.thinking.budget_tokens,
         prefilled=messages[-1]["role"] == "assistant" and "tool_calls" not in messages[-1],
     )
 
 
-def _offer(tools: list[tuple[str, Json]], choice: _ToolChoice) -> Json:
-    declared = [convert(tool, _Tool, where) for where, tool in tools if _is_declared(tool)]
+def _offer(tools: list[tuple[str, Json]], choice: _MessagesToolChoice) -> Json:
+    declared = [convert(tool, _MessagesTool, where) for where, tool in tools if _is_declared(tool)]
     functions = {
         each.name: function_tool(each.name, each.description, each.input_schema, each.strict) for each in declared
     }
@@ -181,13 +180,13 @@ def _is_declared(tool: Json) -> bool:
     return tool.get("type") in (None, "custom")
 
 
-def _history(body: _Body, tools: list[tuple[str, Json]]) -> list[Json]:
+def _history(body: _MessagesBody, tools: list[tuple[str, Json]]) -> list[Json]:
     """The chat messages. A tool that a message defines is added to `tools`."""
     history = History()
-    system = [text_part(_BILLING_LINE.sub("", text_of(_parts(body.system or "", "system"))))]
+    system = [text_part(_BILLING_LINE.sub("", joined_text(_parts(body.system or "", "system"))))]
     if body.tools and not any(map(_is_declared, body.tools)):
         system.append(text_part(_NO_TOOLS))
-    if text_of(system):
+    if joined_text(system):
         history.say("system", system)
     for index, turn in enumerate(body.messages):
         blocks = list(_blocks(turn.content, f"messages[{index}].content"))
@@ -215,12 +214,12 @@ def _read_assistant(blocks: list[tuple[str, Json, str]], history: History) -> No
     texts = []
     for kind, block, where in blocks:
         if kind == "thinking":
-            history.think(convert(block, _Thought, where).thinking)
+            history.think(convert(block, _ThinkingBlock, where).thinking)
         elif kind == "tool_use":
             call = convert(block, _ToolUse, where)
             history.call(call.id, call.name, dumps(call.input).decode())
         elif kind != "redacted_thinking":
-            texts.append(text_of(_part(kind, block, where)))
+            texts.append(joined_text(_part(kind, block, where)))
     history.answer("".join(texts))  # citations cut one sentence into several blocks
 
 
@@ -228,7 +227,7 @@ def _blocks(content: str | list[Json], where: str) -> Iterator[tuple[str, Json, 
     """Each block's type, the block, and its path in the request."""
     for index, block in enumerate([text_part(content)] if isinstance(content, str) else content):
         at = f"{where}[{index}]"
-        yield convert(block, _Block, at).type, block, at
+        yield convert(block, _AnyBlock, at).type, block, at
 
 
 def _parts(content: str | list[Json], where: str) -> list[Json]:
@@ -248,7 +247,7 @@ def _part(kind: str, block: Json, where: str) -> list[Json]:
 
 def _simple_part(kind: str, block: Json, where: str) -> Json:
     if kind == "text":
-        return text_part(convert(block, _Text, where).text)
+        return text_part(convert(block, _TextBlock, where).text)
     if kind == "tool_reference":
         return _available(block.get("tool_name"))
     if kind not in ("image", "document"):
@@ -385,7 +384,7 @@ def _error(message: str, status: int, fields: Json | None) -> Json:
 
 
 def _read(body: Any, reasoning_field: str) -> tuple[Request, Reply]:
-    request = read_count(body)
+    request = read_messages(body)
     if request.max_tokens is None:
         raise RequestError("max_tokens", "is required")
     return request, _MessagesReply(request)

@@ -8,17 +8,16 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from pipeline.serving.request import Request, RequestError, convert, read_chat
-from pipeline.serving.serial import Json, dumps
+from pipeline.serving.serial import Json, dumps, present
 from pipeline.wire._blocks import BlockEncoder, BlockReply, Opener, blocks_of, body_of, counts_of, named_event
 from pipeline.wire._chat import chat_error
 from pipeline.wire._flat_tools import FlatTool, Named, as_function, by_flat_name, chat_choice, free_text
 from pipeline.wire._history import (
     History,
     image_part,
+    joined_text,
     placeholder,
-    text_of,
     text_part,
-    without,
 )
 from pipeline.wire._protocol import Protocol, Reply
 from stages.events import ContentDelta, FinishReason, Message, ReasoningDelta, Step
@@ -26,13 +25,13 @@ from stages.events import ContentDelta, FinishReason, Message, ReasoningDelta, S
 # The request
 
 
-class _Call(Named):
+class _CallItem(Named):
     call_id: str
     arguments: str = "{}"
     input: str | None = None  # of a custom tool
 
 
-class _Part(Struct):
+class _ContentPart(Struct):
     type: str
     text: str | None = None
     refusal: str | None = None
@@ -40,43 +39,43 @@ class _Part(Struct):
     filename: str | None = None
 
 
-class _Said(Struct):
+class _MessageItem(Struct):
     role: Literal["user", "assistant", "system", "developer"]
-    content: str | list[_Part]
+    content: str | list[_ContentPart]
 
 
-class _Result(Struct):
-    output: str | list[_Part]
+class _ResultItem(Struct):
+    output: str | list[_ContentPart]
     call_id: str | None = None
 
 
-class _Thought(Struct):
-    content: list[_Part] | None = None
-    summary: list[_Part] | None = None
+class _ReasoningItem(Struct):
+    content: list[_ContentPart] | None = None
+    summary: list[_ContentPart] | None = None
 
 
-class _Reasoning(Struct):
+class _ReasoningConfig(Struct):
     effort: str | None = None
 
 
-class _Text(Struct):
+class _TextConfig(Struct):
     format: Json | None = None
 
 
-class _Body(Struct):
+class _ResponsesBody(Struct):
     input: str | list[Json] = []
     instructions: str | None = None
     tools: list[Json] | None = None
     tool_choice: str | Json | None = None
     max_output_tokens: Annotated[int, Meta(ge=1)] | None = None
-    reasoning: _Reasoning | None = None
-    text: _Text | None = None
+    reasoning: _ReasoningConfig | None = None
+    text: _TextConfig | None = None
 
 
 _STATEFUL = ("previous_response_id", "conversation", "prompt", "background")
 _STATELESS = "cannot be used, because this server stores nothing: send the whole conversation in input"
 # Translated here, or with a meaning only on OpenAI's own servers. Any other field is passed on.
-_NOT_PASSED = frozenset(_Body.__struct_fields__).union(
+_NOT_PASSED = frozenset(_ResponsesBody.__struct_fields__).union(
     _STATEFUL,
     ["client_metadata", "context_management", "include", "max_tool_calls", "metadata", "n", "safety_identifier"],
     ["prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "service_tier", "store", "stream_options"],
@@ -86,7 +85,7 @@ _NOT_PASSED = frozenset(_Body.__struct_fields__).union(
 
 def _translate(body: Any) -> tuple[Request, list[Json]]:
     """The request, and all of its tools as the client wrote them."""
-    own = convert(body, _Body)
+    own = convert(body, _ResponsesBody)
     if stateful := next(filter(body.get, _STATEFUL), None):
         raise RequestError(stateful, _STATELESS)
     items = [{"role": "user", "content": own.input}] if isinstance(own.input, str) else list(own.input)
@@ -101,7 +100,7 @@ def _translate(body: Any) -> tuple[Request, list[Json]]:
         raise RequestError("input", "must hold one message or more")
     shape = own.text and own.text.format
     if shape and shape.get("type") == "json_schema":
-        shape = {"type": "json_schema", "json_schema": without(shape, ["type"])}
+        shape = {"type": "json_schema", "json_schema": present(shape, but=["type"])}
     functions = by_flat_name(tools)
     chat = {
         "messages": messages,
@@ -111,28 +110,28 @@ def _translate(body: Any) -> tuple[Request, list[Json]]:
         "reasoning_effort": own.reasoning and own.reasoning.effort,
         "response_format": shape if shape and shape.get("type") != "text" else None,
     }
-    return read_chat(without(body, _NOT_PASSED) | without(chat, ())), tools
+    return read_chat(present(body, but=_NOT_PASSED) | present(chat)), tools
 
 
 def _read_item(item: Json, where: str, history: History, tools: list[Json]) -> None:
     """An item of an unknown type shows its content. One with none, such as a hosted tool's call, is left out."""
     match item.get("type") or ("item_reference" if item.keys() == {"id"} else "message"):
         case "message":
-            said = convert(item, _Said, where)
+            said = convert(item, _MessageItem, where)
             if said.role == "assistant":
-                history.answer(text_of(_parts(said.content)))
+                history.answer(joined_text(_parts(said.content)))
             else:
                 history.say("user" if said.role == "user" else "system", _parts(said.content))
         case "reasoning":
-            thought = convert(item, _Thought, where)
-            if text := text_of(_parts(thought.content or thought.summary or [])):
+            thought = convert(item, _ReasoningItem, where)
+            if text := joined_text(_parts(thought.content or thought.summary or [])):
                 history.think(text)
         case "function_call" | "custom_tool_call":
-            call = convert(item, _Call, where)
+            call = convert(item, _CallItem, where)
             arguments = call.arguments if call.input is None else dumps({"input": call.input}).decode()
             history.call(call.call_id, call.flat_name, arguments)
         case "function_call_output" | "custom_tool_call_output":
-            result = convert(item, _Result, where)
+            result = convert(item, _ResultItem, where)
             if result.call_id is None:  # a chat template has no place for a result that answers no call
                 history.say("user", _parts(result.output))
             else:
@@ -142,14 +141,14 @@ def _read_item(item: Json, where: str, history: History, tools: list[Json]) -> N
         case "item_reference":
             raise RequestError(f"{where}.id", _STATELESS)
         case _ if item.get("content"):
-            history.say("user", _parts(convert(item | {"role": "user"}, _Said, where).content))
+            history.say("user", _parts(convert(item | {"role": "user"}, _MessageItem, where).content))
 
 
-def _parts(content: str | list[_Part]) -> list[Json]:
+def _parts(content: str | list[_ContentPart]) -> list[Json]:
     return [text_part(content)] if isinstance(content, str) else list(map(_part, content))
 
 
-def _part(part: _Part) -> Json:
+def _part(part: _ContentPart) -> Json:
     if part.text is not None or part.refusal is not None:
         return text_part(part.text or part.refusal or "")
     return image_part(part.image_url) if part.image_url else placeholder(part.filename or part.type)
@@ -244,7 +243,7 @@ class ResponseEncoder(BlockEncoder):
         data = self._delta(item["input"]) if "input" in item else b""
         data += self._event(f"{stem}.done", **self._place, **{field: holder[field]})
         if "content" in item:
-            data += self._event("response.content_part.done", **without(self._place, ["logprobs"]), part=holder)
+            data += self._event("response.content_part.done", **present(self._place, but=["logprobs"]), part=holder)
         self._output.append(item)
         return data + self._event("response.output_item.done", output_index=len(self._output) - 1, item=item)
 

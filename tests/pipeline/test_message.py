@@ -55,3 +55,11 @@ def test_to_dict_is_an_assistant_message():
     assert for_template["thinking"] == "Hm."
     assert for_template["tool_calls"][0]["function"]["arguments"] == {"n": 12345678901234567890123, "s": "é"}
     assert pipeline.parse("Hi.").to_dict() == {"role": "assistant", "content": "Hi."}
+
+
+def test_call_deltas_has_a_call_that_was_held_as_one_fragment():
+    parser = pipeline.Parser(
+        tools=[{"name": "f", "input_schema": {}}], start="reasoning", arguments="live", ids=lambda: "a"
+    )
+    step = parser.finish("stop", 'Hm.\n<tool_call>{"name": "f", "arguments": {"n": 1}}</tool_call>')
+    assert step.call_deltas == [pipeline.CallDelta(0, '{"n": 1}', "a", "f", done=True)]

@@ -205,3 +205,56 @@ def test_a_completion_is_split_choice_by_choice(kind):
 def test_misuse_names_its_cause(misuse, error, cause):
     with pytest.raises(error, match=cause):
         misuse()
+
+
+class Mark(stages.Event, frozen=True):
+    word: str
+
+
+class Adding:
+    """Adds an event of its own, and a whole call, after the first fragment of a live call."""
+
+    def __init__(self, options):
+        pass
+
+    def feed(self, item):
+        begins = isinstance(item, stages.CallDelta) and item.name
+        return [item, Mark("here"), stages.ToolCall(9, "added", "log", "{}")] if begins else [item]
+
+
+def test_what_a_stage_adds_inside_a_live_call_is_kept_and_leaves_that_call_whole():
+    graph = DEFAULT_GRAPH.after(stages.ToolCalls, Adding)
+    chunks = list(split_chunks(raw(TEXT), **OPTIONS, graph=graph, arguments="live"))
+    assert parts(joined(chunks).choices[0])[2] == [("run", {"cmd": "ls"}), ("log", {})]
+    events = [event for each in chunks for event in each["choices"][0].get("events", ())]
+    assert events == [{"event": "Mark", "word": "here"}]
+
+
+def test_a_completion_keeps_a_stages_own_events():
+    class Marking(Adding):
+        def feed(self, item):
+            return [Mark("end"), item] if isinstance(item, stages.Finish) else [item]
+
+    completion = {"choices": [{"message": {"content": "Hi"}, "finish_reason": "stop"}]}
+    [choice] = split_completion(completion, graph=DEFAULT_GRAPH.after(stages.Content, Marking), start=None)["choices"]
+    assert (choice["message"]["content"], choice["events"]) == ("Hi", [{"event": "Mark", "word": "end"}])
+
+
+def test_a_servers_call_with_no_id_gets_one_from_the_ids_option():
+    chunks = [chunk(tool_calls=[{**SERVER_CALL, "index": 0, "id": None}]), chunk("tool_calls")]
+    *_, last = split_chunks(chunks, **OPTIONS, ids=lambda: "ours")
+    assert last["choices"][0]["delta"]["tool_calls"][0]["id"] == "ours"
+
+
+async def test_an_async_stream_may_have_a_plain_close():
+    class Stream:
+        closed = False
+
+        async def __aiter__(self):
+            yield chunk("stop", content="Hi")
+
+        def close(self):
+            self.closed = True
+
+    stream = Stream()
+    assert len([each async for each in split_chunks(stream, start="content")]) == 1 and stream.closed

@@ -12,7 +12,7 @@ SERVERS = {server.name: server for server in _FOUND}
 GENERIC = SERVERS["generic"]
 
 
-def listed(models: Any) -> list[Json]:
+def listed_models(models: Any) -> list[Json]:
     """The entries of a reply from `/v1/models`."""
     entries = models.get("data") if isinstance(models, dict) else None
     return [entry for entry in entries if isinstance(entry, dict)] if isinstance(entries, list) else []
@@ -20,7 +20,7 @@ def listed(models: Any) -> list[Json]:
 
 async def recognise(models: Any, fetch: Fetch) -> Server:
     """The kind of server whose list of models this is. A router with several kinds behind it is generic."""
-    owners = [entry.get("owned_by") for entry in listed(models)]
+    owners = [entry.get("owned_by") for entry in listed_models(models)]
     for server in SERVERS.values():
         if owners and server.owner and all(owner == server.owner for owner in owners):
             return server

@@ -1,4 +1,8 @@
-"""Any server with an OpenAI-compatible chat route. Each other kind overrides what it can do better."""
+"""Any server with an OpenAI-compatible chat route. Each other kind overrides what it can do better.
+
+A *wording* is one way to put a client's request to a server: a route and a body. A server's *raw* text is the model's
+own, with its markers still in it.
+"""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal, TypeAlias
@@ -7,7 +11,7 @@ from attrs import field, frozen
 from attrs.validators import instance_of
 
 from pipeline.serving.request import Request
-from pipeline.serving.serial import Json
+from pipeline.serving.serial import Json, present
 from stages.dialects import Dialect
 
 # Asks a route of the server, with a body or none, for its JSON. A route with a leading slash is beside `/v1`.
@@ -15,7 +19,7 @@ Fetch: TypeAlias = Callable[[str, Json | None], Awaitable[Any]]
 
 
 @frozen
-class Prompt:
+class RenderedPrompt:
     text: str = field(validator=instance_of(str))
     tokens: list[int] | None = None
     room: int = 0  # the tokens that the context has left, if that is known
@@ -26,14 +30,14 @@ class Groundwork:
     """What is known of a request before it is sent."""
 
     body: Json  # from `Server.body`
-    prompt: Prompt | None
+    prompt: RenderedPrompt | None
     family: Dialect | None
     grammar: str | None  # for the request's `tool_choice`, if `Server.wants_grammar` and there is one
 
 
 @frozen
-class Attempt:
-    """One way to ask. If the server refuses it, the next is tried."""
+class Wording:
+    """If the server refuses it, the next is tried."""
 
     body: Json
     route: str = "chat/completions"
@@ -67,24 +71,24 @@ class Server:
             "reasoning_effort": request.effort,
             "response_format": request.response_format,
         }
-        body = request.fields | {name: value for name, value in said.items() if value is not None}
+        body = request.fields | present(said)
         return body if request.thinking is None else with_thinking(body, request.thinking)
 
-    async def render(self, fetch: Fetch, body: Json) -> Prompt | None:
+    async def render(self, fetch: Fetch, body: Json) -> RenderedPrompt | None:
         """The prompt for a body, if the server can show it."""
         return None
 
-    async def count(self, fetch: Fetch, prompt: Prompt) -> int | None:
+    async def count(self, fetch: Fetch, prompt: RenderedPrompt) -> int | None:
         return None if prompt.tokens is None else len(prompt.tokens)
 
     def wants_grammar(self, request: Request) -> bool:
         return self.takes_grammar and (request.forced or request.strict)
 
-    def attempts(self, request: Request, known: Groundwork) -> list[Attempt]:
+    def wordings(self, request: Request, known: Groundwork) -> list[Wording]:
         """The surest first."""
         if not request.forced:
-            return [Attempt(known.body)]
-        named = [Attempt(known.body | {"tool_choice": request.tool_choice}, json_call=True)] if request.named else []
+            return [Wording(known.body)]
+        named = [Wording(known.body | {"tool_choice": request.tool_choice}, json_call=True)] if request.named else []
         return named + forced_by_server(request, known.body)
 
     def amended(self, body: Json, refusal: str) -> Json | None:
@@ -114,17 +118,17 @@ def with_past_reasoning(body: Json) -> Json:
     return body | {"messages": messages}
 
 
-def forced_by_server(request: Request, body: Json) -> list[Attempt]:
+def forced_by_server(request: Request, body: Json) -> list[Wording]:
     """Some servers refuse or ignore a named tool, so it is offered alone. The last resort is to ask plainly."""
     body = body | {"tools": [request.functions[request.named]]} if request.named else body
-    return [Attempt(body | {"tool_choice": "required"}, json_call=True), Attempt(body)]
+    return [Wording(body | {"tool_choice": "required"}, json_call=True), Wording(body)]
 
 
-def as_completion(body: Json, prompt: str | list[int], no_limit: int) -> Attempt:
+def as_completion(body: Json, prompt: str | list[int], no_limit: int) -> Wording:
     """The completions route gives raw text, whichever parsers the server has. Its default limit may be 16 tokens."""
     limit = body.get("max_completion_tokens") or body.get("max_tokens") or no_limit
     chat_only = ("messages", "tools", "tool_choice", "parallel_tool_calls", "max_completion_tokens", "logprobs")
-    return Attempt(without(body, *chat_only) | {"prompt": prompt, "max_tokens": limit}, route="completions", raw=True)
+    return Wording(without(body, *chat_only) | {"prompt": prompt, "max_tokens": limit}, route="completions", raw=True)
 
 
 def without(body: Json, *names: str) -> Json:

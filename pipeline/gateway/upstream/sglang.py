@@ -1,11 +1,11 @@
 """SGLang. With a family that unbraid knows, it is asked for raw text, whichever parsers it has."""
 
 from pipeline.gateway.upstream.generic import (
-    Attempt,
     Fetch,
     Groundwork,
-    Prompt,
+    RenderedPrompt,
     Server,
+    Wording,
     forced_by_server,
     with_thinking,
     without,
@@ -33,26 +33,26 @@ class Sglang(Server):
             body.setdefault("custom_params", {"thinking_budget": request.thinking_budget})
         return body
 
-    async def render(self, fetch: Fetch, body: Json) -> Prompt:
+    async def render(self, fetch: Fetch, body: Json) -> RenderedPrompt:
         tokens = (await fetch("/tokenize", body))["tokens"]
         model = {"model": body["model"]} if "model" in body else {}
         shown = await fetch("/detokenize", model | {"tokens": tokens, "skip_special_tokens": False})
-        return Prompt(shown["text"], tokens)
+        return RenderedPrompt(shown["text"], tokens)
 
-    def attempts(self, request: Request, known: Groundwork) -> list[Attempt]:
+    def wordings(self, request: Request, known: Groundwork) -> list[Wording]:
         unsplit = known.body | {"separate_reasoning": False}
         if not request.offered:
-            return [Attempt(unsplit, raw=True)]
+            return [Wording(unsplit, raw=True)]
         body = known.body | {"tool_choice": "auto"}
-        attempts = forced_by_server(request, body) if request.forced else [Attempt(body)]
+        wordings = forced_by_server(request, body) if request.forced else [Wording(body)]
         grammar = {"ebnf": known.grammar} if known.grammar else {}
         if known.grammar:
-            attempts.insert(0, Attempt(body | grammar))
+            wordings.insert(0, Wording(body | grammar))
         if known.prompt and known.family and not has_media(request.messages) and (grammar or not request.forced):
             # Only "none" switches the tool parser off. It also leaves the tools out, unless the prompt is given.
             raw = without(unsplit, "parallel_tool_calls") | {"tool_choice": "none", "input_ids": known.prompt.tokens}
-            attempts.insert(0, Attempt(raw | grammar, raw=True))
-        return attempts
+            wordings.insert(0, Wording(raw | grammar, raw=True))
+        return wordings
 
 
 SERVER = Sglang()

@@ -1,11 +1,11 @@
 """vLLM. Its parsers cannot be switched off on the chat route, so a known family is asked for a completion."""
 
 from pipeline.gateway.upstream.generic import (
-    Attempt,
     Fetch,
     Groundwork,
-    Prompt,
+    RenderedPrompt,
     Server,
+    Wording,
     as_completion,
     forced_by_server,
     with_past_reasoning,
@@ -37,7 +37,7 @@ class Vllm(Server):
             body["thinking_token_budget"] = request.thinking_budget
         return body
 
-    async def render(self, fetch: Fetch, body: Json) -> Prompt:
+    async def render(self, fetch: Fetch, body: Json) -> RenderedPrompt:
         settings = body.get("chat_template_kwargs") or {}
         if (effort := body.get("reasoning_effort")) is not None:  # which only the chat route gives to the template
             settings = {"enable_thinking": effort != "none", **settings, "reasoning_effort": effort}
@@ -49,18 +49,18 @@ class Vllm(Server):
         else:
             text = (await fetch("/detokenize", {"model": body.get("model"), "tokens": reply["tokens"]}))["prompt"]
         room = reply.get("max_model_len", 0) - len(reply["tokens"])
-        return Prompt(text.replace("<0x0A>", "\n"), reply["tokens"], room)
+        return RenderedPrompt(text.replace("<0x0A>", "\n"), reply["tokens"], room)
 
-    def attempts(self, request: Request, known: Groundwork) -> list[Attempt]:
+    def wordings(self, request: Request, known: Groundwork) -> list[Wording]:
         body = known.body | {"tool_choice": "auto"} if request.offered else known.body
         bound = [without(body, "parallel_tool_calls") | {"structured_outputs": each} for each in _forms(known.grammar)]
-        attempts = [*map(Attempt, bound), *(forced_by_server(request, body) if request.forced else [Attempt(body)])]
+        wordings = [*map(Wording, bound), *(forced_by_server(request, body) if request.forced else [Wording(body)])]
         is_plain = not (has_media(request.messages) or request.constrained or any(map(body.get, _CHAT_ONLY)))
         # vLLM writes the prompt of a family with headers, such as gpt-oss, without the template that /tokenize uses.
         is_known = known.family and not known.family.headers and (bound or not request.forced)
         if (prompt := known.prompt) and prompt.tokens and prompt.room > 0 and is_plain and is_known:
-            return [as_completion(each, prompt.tokens, prompt.room) for each in bound or [body]] + attempts
-        return attempts
+            return [as_completion(each, prompt.tokens, prompt.room) for each in bound or [body]] + wordings
+        return wordings
 
     def amended(self, body: Json, refusal: str) -> Json | None:
         """With no tool parser, only null is allowed. With one, null would make it throw the calls away."""

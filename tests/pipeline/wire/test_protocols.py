@@ -258,7 +258,7 @@ def test_the_reasoning_of_a_failed_reply_is_no_prefill():
 
 
 def test_counting_needs_no_max_tokens():
-    assert wire.read_count({"messages": [said("user", text("Hi"))]}).messages == [{"role": "user", "content": "Hi"}]
+    assert wire.read_messages({"messages": [said("user", text("Hi"))]}).messages == [{"role": "user", "content": "Hi"}]
 
 
 @pytest.mark.parametrize(
