@@ -38,7 +38,7 @@ def command(model: str | None, **options: Any) -> None:
     except Failure as failure:
         hints = {401: f"set {_KEY}", 403: f"set {_KEY}", 404: "check the URL's path, and --model"}
         hint = hints.get(failure.status, "check that the server is up at this URL, and name a model with --model")
-        raise fail(f"{settings.upstream}: {failure.message[:500]}; {hint}") from None
+        raise fail(f"{settings.upstream}: {failure.message[:500].rstrip('.')}; {hint}") from None
     for change in dict.fromkeys(changes) or ["nothing"]:
         click.echo(f"{'change:':9}{change}")
     raise SystemExit(1 if changes else 0)

@@ -4,13 +4,14 @@ Run with tests/pipeline/vllm/run, and add `-s` for how many cases each side gets
 """
 
 import json
+import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
-from tests.pipeline.gateway.loopback import unused_port
+from tests.pipeline.gateway.loopback import UNBRAID, unused_port
 from tests.servers import programs
 from tests.servers.replies import CLIENT, ask
 
@@ -141,3 +142,13 @@ def test_a_prefilled_answer_goes_on_as_an_answer(stack):
     reply = CLIENT.post(f"{stack.gateway}/v1/messages", json={"model": "m", "max_tokens": 9, "messages": messages})
     assert [(block["type"], block.get("text", "").strip()) for block in reply.json()["content"]] == [("text", "high.")]
     assert stack.prompts()[-1].endswith("The tide is")
+
+
+def test_the_doctor_finds_nothing_to_change(stack):
+    """The model is asked twice for one token, then for the grammar's word, then for calls."""
+    thought, call = "Hm.\n</think>", CALL.replace("tide", "get_weather").replace("port", "city")
+    word = f"{thought}quince" if "reasoning_parser" in FLAGS[stack.flags] else "quince"
+    CLIENT.put(f"{stack.alone}/script", json={"outputs": ["Hm", "Hm", word, f"{thought}\n\n{call}"]})
+    result = subprocess.run([*UNBRAID, "doctor", "--upstream", stack.alone], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert result.stdout.count("through the gateway: a valid call\n") == 2
