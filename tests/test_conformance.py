@@ -11,6 +11,7 @@ from canitoolcall.results import Observation, ParsedToolCall, ParseResult, Statu
 
 import pipeline
 from pipeline.testing import check_cuts, random_cut, run_actors, run_inline
+from tests.invariants import ROUNDS
 
 FILES = sorted((Path(__file__).parent / "cases").glob("*.jsonl"))
 CASES = [json.loads(line) for file in FILES for line in file.read_bytes().splitlines()]
@@ -22,12 +23,13 @@ SOFT = {"gemma4/vllm-text-before-call"}
 
 
 def streamed(text, **options):
-    """The message for each way of cutting, running and delivering."""
+    """The message for each way of running and delivering. In the quick suite each way gets only some of the cuts."""
     cuts = {"whole": [text], "char": list(text), **{f"random{seed}": random_cut(text, seed) for seed in range(3)}}
-    for name, deltas in cuts.items():
-        yield f"inline:{name}", pipeline.collect(run_inline(deltas, **options))
-        yield f"live:{name}", pipeline.collect(run_inline(deltas, arguments="live", **options))
-    for name in ("whole", "char", "random0"):
+    for name in cuts if ROUNDS > 1 else ("whole", "char", "random0"):
+        yield f"inline:{name}", pipeline.collect(run_inline(cuts[name], **options))
+    for name in cuts if ROUNDS > 1 else ("char", "random1"):
+        yield f"live:{name}", pipeline.collect(run_inline(cuts[name], arguments="live", **options))
+    for name in cuts if ROUNDS > 1 else ("random2",):
         yield f"actors:{name}", pipeline.collect(trio.run(lambda name=name: run_actors(cuts[name], **options)))
 
 
@@ -37,7 +39,9 @@ def test_case(case, named):
     options = {key: case[key] for key in ("tools", "tool_choice", "start", "finish")}
     options["dialect"] = case["dialect"] if named else "auto"
     text = case["text"]
-    messages = {"parse": pipeline.parse(text, **options), "cuts": check_cuts(text, **options)}
+    messages = {"parse": pipeline.parse(text, **options)}
+    if ROUNDS > 1 or not named:  # `auto` has every marker that a cut could split
+        messages["cuts"] = check_cuts(text, **options)
     for how, message in (messages | dict(streamed(text, **options))).items():
         calls = [{"name": call.name, "arguments": json.loads(call.arguments)} for call in message.tool_calls]
         found = {"reasoning": message.reasoning, "content": message.content, "calls": calls}

@@ -88,7 +88,7 @@ class Request(Struct, frozen=True, kw_only=True, dict=True):
     @cached_property
     def functions(self) -> dict[str, Json]:
         """The offered tools whose calls can be read, by name."""
-        return {tool_name(tool): tool for tool in self.offered if "function" in tool}
+        return {tool_name(tool): tool for tool in self.offered if tool.get("function")}
 
     @property
     def forced(self) -> bool:

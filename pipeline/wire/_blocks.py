@@ -72,7 +72,8 @@ class BlockEncoder(ABC):
     """Decides where blocks begin and end in a stream. A protocol words them.
 
     A live call's block is closed only when the call is whole, because clients run a call whose block is closed.
-    Whatever else comes while it is open waits for it.
+    Whatever else comes while it is open waits for it. If it breaks, the reply cannot end well and the client will ask
+    again. So no later call is sent, or that call would run twice.
     """
 
     def __init__(self) -> None:
@@ -113,6 +114,8 @@ class BlockEncoder(ABC):
             if type(event) is self._open:
                 return self._extend_block(event.text)
             return self._begin(event) + self._extend_block(event.text) if event.text else b""
+        if self._aborted and type(event) is not Finished:
+            return b""
         if type(event) is ToolCall:
             self._called = True
             return self._begin(event) + self._extend_block(event.arguments) + self._close()

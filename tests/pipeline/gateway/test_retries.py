@@ -93,3 +93,23 @@ async def test_only_the_choice_that_was_lost_is_asked_for_again(autojump_clock):
         answer = await client.chat(n=2, stream=True)
     assert (answer.summary(0), answer.summary(1)) == (("", "Sunny", [], "stop"), ("", "", IN_PARIS, "tool_calls"))
     assert [body.get("n") for body in server.chats] == [2, None]
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "runs"),
+    [
+        ("messages", {"max_tokens": 9, "tools": [{"name": "f", "input_schema": {}}]}, b"content_block_stop"),
+        ("responses", {"input": "Hi", "tools": [{"type": "function", "name": "f"}]}, b"output_item.done"),
+    ],
+)
+async def test_a_stream_that_will_be_retried_for_a_broken_live_call_gives_no_call_after_it(route, body, runs):
+    twice = '<tool_call>{"name": "f", "arguments": {"city": "Paris", "city": "Rome"}}</tool_call>'
+    async with gateway_to(Server("generic", says(twice, pause=0), thinks=False), arguments="live") as client:
+        asked = {"messages": [{"role": "user", "content": "Hi"}], "stream": True, **body}
+        answer = await client.request(f"/v1/{route}", asked)
+    assert b"broke off a tool call" in answer.body and runs not in answer.body
+
+
+async def test_a_tool_whose_function_is_null_is_passed_on_as_a_hosted_one(autojump_clock):
+    async with gateway_to(Server("generic", says("Hi"), thinks=False)) as client:
+        assert await client.both(tools=[{"type": "web_search", "function": None}]) == ("", "Hi", [], "stop")
