@@ -19,10 +19,17 @@ ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.DOTALL | re.MULTILINE)
+FENCE = re.compile(r"^```.*?^```", re.DOTALL | re.MULTILINE)
 
 
 def read(page):
     return page.read_text(encoding="utf-8")
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", FENCE.sub("", read(page)), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(read(page))], ids=lambda page: page.name)
@@ -36,9 +43,19 @@ def test_code_runs_and_prints_the_text_block_under_it(page, capsys):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", read(page), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!http)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    def exists(path, anchor):
+        target = page.parent / (path or page.name)
+        return target.exists() and (not anchor or anchor in anchors(target))
+
+    prose = re.sub(r"`[^`\n]*`", "", FENCE.sub("", read(page)))
+    links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose)
+    assert [link for link in links if not exists(*link)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_files_that_a_page_names_exist(page):
+    paths = re.findall(r"(?<![\w/.])(?:tests|pipeline|stages|docs)/[\w/.*-]*[\w*]", read(page))
+    assert [path for path in paths if not any(ROOT.glob(path))] == []
 
 
 def test_the_dialect_table_is_the_generated_one():

@@ -24,7 +24,7 @@ class Member(NamedTuple):
     required: bool
 
 
-class _Split(NamedTuple):
+class _Grouping(NamedTuple):
     tracked: Sequence[Member]
     ordered: Sequence[Member]
     repeating: Sequence[Member]
@@ -60,16 +60,16 @@ class Orders:
         for ((_, separator, close), name), split in zip(self._names.items(), splits, strict=True):
             self._rules.define(name, _by_state(self._rules, split, separator, close))
 
-    def _split(self, members: Sequence[Member], most: int) -> _Split:
+    def _split(self, members: Sequence[Member], most: int) -> _Grouping:
         """As many tracked members as 2**most states allow. The required ones are the first to be tracked."""
         if len(members) <= most:
-            return _Split(members, (), ())
+            return _Grouping(members, (), ())
         ranked = sorted(range(len(members)), key=lambda index: not members[index].required)
         for count in range(most, -1, -1):
             rest = [members[index] for index in sorted(ranked[count:])]
             repeating = [member for member in rest if self._may_repeat and not member.required]
             ordered = [member for member in rest if member.required or not self._may_repeat]
-            split = _Split([members[index] for index in ranked[:count]], ordered, repeating)
+            split = _Grouping([members[index] for index in ranked[:count]], ordered, repeating)
             if split.states <= min(2**most, _MOST_STATES_OF_MANY):
                 break
         return split
@@ -88,7 +88,7 @@ def _by_parameter(rules: Lark, members: Sequence[Member], separator: str, close:
     return either(f"{more}::0x0", *([] if required else [close]))
 
 
-def _by_state(rules: Rules, split: _Split, separator: str, close: str) -> str:
+def _by_state(rules: Rules, split: _Grouping, separator: str, close: str) -> str:
     """A rule for each state: which of the tracked members are written, and how many of the ordered ones are behind."""
     tracked, ordered, repeating = split
     needed = sum(member.required << bit for bit, member in enumerate(tracked))
