@@ -46,27 +46,27 @@ class Finding:
     change: str | None = None  # what to do about it, if it is a problem
 
 
-class _Function(Struct):
+class _ReturnedFunction(Struct):
     name: str = ""
     arguments: Any = None
 
 
-class _Call(Struct):
-    function: _Function
+class _ReturnedCall(Struct):
+    function: _ReturnedFunction
 
 
-class _Said(Struct):
+class _ReturnedMessage(Struct):
     content: str | None = None
-    tool_calls: list[_Call] | None = None
+    tool_calls: list[_ReturnedCall] | None = None
 
 
-class _Choice(Struct):
-    message: _Said
+class _ReturnedChoice(Struct):
+    message: _ReturnedMessage
     finish_reason: str | None = None
 
 
 class _Completion(Struct):
-    choices: list[_Choice]
+    choices: list[_ReturnedChoice]
     usage: Json | None = None
 
 
@@ -206,7 +206,7 @@ class _Doctor:
         return completion
 
 
-def _is_valid(function: _Function) -> bool:
+def _is_valid(function: _ReturnedFunction) -> bool:
     try:
         msgspec.json.decode(function.arguments, type=_Weather)
     except (msgspec.DecodeError, TypeError, UnicodeError):

@@ -15,14 +15,14 @@ from pipeline.serving.forcing import call_schema
 from pipeline.serving.request import Request
 from pipeline.serving.serial import loads
 from pipeline.serving.vocabulary import Vocabulary
-from pipeline.vllm.prompt import Prompt
+from pipeline.vllm.prompt import EnginePrompt
 from stages.dialects import Dialect
 
 _logger = init_logger("vllm.unbraid")
 _PLAIN_TOOL = [{"type": "function", "function": {"name": "f"}}]
 
 
-def constrains_calls(asked: Request, prompt: Prompt, level: Any) -> bool:
+def constrains_calls(asked: Request, prompt: EnginePrompt, level: Any) -> bool:
     """`level` is the server's `--tool-strict-level`, or None."""
     if asked.forced or not (asked.functions and (asked.strict or level)):
         return asked.forced
@@ -39,7 +39,7 @@ def has_grammar(dialect: Dialect, tool_choice: str) -> bool:
         return False
 
 
-def constraint(asked: Request, prompt: Prompt, level: Any, is_gated: bool, answer_format: Any) -> Any:
+def constraint(asked: Request, prompt: EnginePrompt, level: Any, is_gated: bool, answer_format: Any) -> Any:
     """Behind the gate it is for the answer alone, and otherwise for the whole turn. Raises `GrammarError`.
 
     `answer_format` is the client's own constraint, or None. A call that is not forced stays an alternative to it.

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 from pipeline._inline import Parser
 from pipeline.serving.vocabulary import Decoder
-from pipeline.vllm.prompt import Prompt
+from pipeline.vllm.prompt import EnginePrompt
 from stages.errors import LimitError
 from stages.prompts import ending
 
@@ -25,7 +25,7 @@ _NEW_SENTENCE = "A"
 
 
 class Gate:
-    def __init__(self, prompt: Prompt, tool_names: Sequence[str]) -> None:
+    def __init__(self, prompt: EnginePrompt, tool_names: Sequence[str]) -> None:
         """Without the names, a closer in the value of a drafted call would not be in doubt."""
         self._tools = [{"type": "function", "function": {"name": name}} for name in tool_names]
         self._prompt, self._origin = prompt, len(prompt.ids)

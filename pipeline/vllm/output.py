@@ -29,7 +29,7 @@ class MissingCall(RuntimeError):
     """The model did not make the call that the request required."""
 
 
-class Output:
+class EngineOutput:
     def __init__(self, vocabulary: Vocabulary, asked: Request, options: OptionArguments) -> None:
         self.count = ReasoningCount()
         self._pieces, self._parser, self._terms = Pieces(vocabulary), Parser(**options), Terms(asked, insists=True)

@@ -14,8 +14,8 @@ from pipeline.serving.request import Request
 from pipeline.serving.vocabulary import end_tokens, vocabulary_of
 from pipeline.vllm.constraints import constrains_calls, constraint, has_grammar, is_grammar
 from pipeline.vllm.gate import TOOL_NAMES
-from pipeline.vllm.output import Ending, MissingCall, Output
-from pipeline.vllm.prompt import Prompt
+from pipeline.vllm.output import Ending, MissingCall, EngineOutput
+from pipeline.vllm.prompt import EnginePrompt
 from stages.events import ContentDelta, Event, ReasoningDelta, Step, ToolCall
 from stages.options import OptionArguments
 from stages.tools import Tools
@@ -27,7 +27,7 @@ class UnbraidParser(Parser):  # type: ignore[misc]
     def __init__(self, tokenizer: Any, tools: Any = None, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, tools, *args, **kwargs)
         self._vocabulary = vocabulary_of(tokenizer)
-        self._prompt = Prompt(self._vocabulary, ())
+        self._prompt = EnginePrompt(self._vocabulary, ())
         # A template with this switch closes the think block itself when the switch is off.
         template = str(getattr(tokenizer, "chat_template", ""))
         thinks_unless_told = "enable_thinking" in template and "</think>" in template
@@ -36,16 +36,16 @@ class UnbraidParser(Parser):  # type: ignore[misc]
         with suppress(ValueError):  # which `adjust_request` reports
             # These settings are all that vLLM sends on to the gate, and the prompt is rendered from another copy.
             settings[TOOL_NAMES] = [tool.name for tool in Tools(tools).offered()]
-        self._output: Output | None = None
+        self._output: EngineOutput | None = None
         self._is_streaming = False
         self._ids: list[int] = []  # of that output
 
     def set_prompt_token_ids(self, prompt_token_ids: Sequence[int]) -> None:
         if prompt_token_ids is not self._prompt.ids:
-            self._prompt = Prompt(self._vocabulary, prompt_token_ids)
+            self._prompt = EnginePrompt(self._vocabulary, prompt_token_ids)
 
     def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
-        return Prompt(self._vocabulary, input_ids).place == "answer"
+        return EnginePrompt(self._vocabulary, input_ids).place == "answer"
 
     def adjust_request(self, request: Any) -> Any:
         request.skip_special_tokens = False  # some models' markers are special tokens
@@ -117,7 +117,7 @@ class UnbraidParser(Parser):  # type: ignore[misc]
     def _read(self, text: str, ids: Sequence[int], request: Any, is_last: bool) -> Sequence[Event]:
         if self._output is None or not self._is_streaming:
             asked = self._asked(request)
-            self._output, self._ids = Output(self._vocabulary, asked, self._options(asked, request)), []
+            self._output, self._ids = EngineOutput(self._vocabulary, asked, self._options(asked, request)), []
         self._is_streaming = not is_last
         self._ids += ids
         try:

@@ -17,7 +17,7 @@ from vllm.tool_parsers import ToolParser
 from pipeline.serving.vocabulary import vocabulary_of
 from pipeline.vllm.gate import TOOL_NAMES, Gate
 from pipeline.vllm.parser import UnbraidParser
-from pipeline.vllm.prompt import Prompt, served_dialect
+from pipeline.vllm.prompt import EnginePrompt, served_dialect
 from stages.dialects import Think
 
 
@@ -63,12 +63,12 @@ class ReasoningHalf(_Half, ReasoningParser):  # type: ignore[misc]
         return sorted(served_dialect().think, key=lambda think: think.closer[0] not in self._vocabulary.marker_tokens)
 
     def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
-        return Prompt(self._vocabulary, input_ids).place == "answer"
+        return EnginePrompt(self._vocabulary, input_ids).place == "answer"
 
     def is_reasoning_end_streaming(self, input_ids: Sequence[int], delta_ids: Iterable[int]) -> bool:
         settled = len(input_ids) - len(list(delta_ids))
         if self._gate is None:
-            self._gate = Gate(Prompt(self._vocabulary, input_ids[:settled]), self._tool_names)
+            self._gate = Gate(EnginePrompt(self._vocabulary, input_ids[:settled]), self._tool_names)
         return self._gate.is_open(input_ids, settled)
 
 

@@ -23,7 +23,7 @@ def served_dialect() -> Dialect:
         raise ValueError(f"UNBRAID_DIALECT is {name!r}: set it to one of auto, {', '.join(DIALECTS)}") from None
 
 
-class Prompt:
+class EnginePrompt:
     """`ids` are empty where vLLM does not give them."""
 
     def __init__(self, vocabulary: Vocabulary, ids: Sequence[int]) -> None:

@@ -12,7 +12,7 @@ import pipeline.vllm
 from pipeline.serving.vocabulary import Vocabulary
 from pipeline.vllm.gate import Gate
 from pipeline.vllm.pieces import Pieces
-from pipeline.vllm.prompt import Prompt
+from pipeline.vllm.prompt import EnginePrompt
 from stages import Token
 
 ADDED = ("<|im_start|>", "<|im_end|>", "<think>", "</think>", "<tool_call>", "</tool_call>")
@@ -60,13 +60,13 @@ def spelt(text):
     ids=lambda value: value[-30:],
 )
 def test_where_a_prompt_leaves_the_model(ending, place):
-    assert Prompt(VOCABULARY, encode(TURN + ending)).place == place
+    assert EnginePrompt(VOCABULARY, encode(TURN + ending)).place == place
 
 
 def opens_after(output, ending="<think>\n", vocabulary=VOCABULARY):
     """How many tokens of the output it takes to open the gate, if any do."""
     prompt = encode(TURN + ending)
-    gate, ids = Gate(Prompt(vocabulary, prompt), ["f"]), prompt + output
+    gate, ids = Gate(EnginePrompt(vocabulary, prompt), ["f"]), prompt + output
     return next(
         (end + 1 - len(prompt) for end in range(len(prompt), len(ids)) if gate.is_open(ids[: end + 1], end)), None
     )
@@ -117,7 +117,7 @@ def test_drafts_that_are_taken_back_leave_no_trace(seed):
 
     ending, lead = rng.choice([("<think>\n", ""), ("", "<think>"), ("", "\n")])
     prompt, output = encode(TURN + ending), encode(lead) + some(6)
-    gate, done = Gate(Prompt(VOCABULARY, prompt), ["f"]), 0
+    gate, done = Gate(EnginePrompt(VOCABULARY, prompt), ["f"]), 0
     while done < len(output):
         size = rng.randint(1, 4)
         for new in (some(1)[:9], output[done : done + size]):
