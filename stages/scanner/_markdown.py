@@ -5,7 +5,8 @@ is about to slide. A code span or a single quote ends with its line, and a doubl
 """
 
 import re
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from stages import sentences
 from stages.items import Place, Quoted, Setting, Within
@@ -19,13 +20,14 @@ _STRIDE = 4096  # characters that are skipped at once
 _MOST_BEHIND = 1024  # characters that may wait to be read
 _DEEPEST = 16  # quotations that are followed inside one another
 
-_TOKEN = (
-    r"`{1,32}|~{1,32}|[\"“”‘’「」«»„『』‹›＂]|'(?:(?<!\w')|(?!\w))"
+# Each alternative starts with one literal character, because `re` then passes over the others five times as fast.
+_TOKEN = "|".join('"“”‘’「」«»„『』‹›＂') + (
+    r"|``{0,31}|~~{0,31}|'(?:(?<!\w')|(?!\w))"
     rf"|</?(?i:(?:{'|'.join(_ELEMENTS)})(?=[ >])|[a-z]{{0,10}}\Z)"
 )
 _find_token = re.compile(_TOKEN).search
 _find_token_or_newline = re.compile(_TOKEN + r"|\n").search
-_find_fence = {mark: re.compile(f"{mark}{{1,32}}").search for mark in "`~"}
+_find_fence = {mark: re.compile(rf"{mark}(?:{mark}{{2,31}}|{mark}?\Z)").search for mark in "`~"}
 _find_element = re.compile(rf"</?(?i:{'|'.join(_ELEMENTS)})").search
 _LINE_PREFIX = re.compile(r"[ \t>]*(?P<item>(?:[-*+]|\d+[.)]) +)?")
 _INFO_STRING = re.compile(r"```+[\w+-]*[ \r]?\Z")
@@ -37,7 +39,7 @@ _SETTINGS: dict[Place, Setting] = {
 }
 
 
-class _Open(NamedTuple):
+class _Open(Struct, frozen=True, gc=False):
     mark: str  # that closes it
     offset: int
     indent: int | None = None  # of a run of backticks or tildes that starts its line
@@ -157,21 +159,16 @@ class Markdown:
         elif token[0] == "<":
             if not self._marks and (after == ">" or (after == " " and token != "<think")):
                 self._see_element(token.lstrip("</").lower(), token[:2] == "</", offset, line, closed)
-        elif token[0] == "`" and len(token) >= 3 and _LINE_PREFIX.fullmatch(line) and not self._is_open(token):
+        elif token[0] == "`" and len(token) >= 3 and _LINE_PREFIX.fullmatch(line) and _depth(self._marks, token) < 0:
             self._marks = (_Open(token, offset, len(line)),)  # a fence, unless its own line closes it
         elif not (token[0] == "`" and line.endswith("\\") and not self._marks):
             self._see_mark(token, offset, line[-1:], after, closed)
-
-    def _is_open(self, mark: str) -> bool:
-        return any(each.mark == mark for each in self._marks)
 
     def _see_mark(self, mark: str, offset: int, before: str, after: str, closed: list[_Open]) -> None:
         marks, is_backtick = self._marks, mark[0] == "`"
         if marks and marks[-1].mark[0] == "`" and not is_backtick:
             return
-        depth = len(marks) - 1
-        while depth >= 0 and marks[depth].mark != mark:
-            depth -= 1
+        depth = _depth(marks, mark)
         if depth >= 0 and not _opens_another(mark, before, after):
             closed.append(marks[depth])
             self._marks = marks[:depth]
@@ -184,10 +181,11 @@ class Markdown:
             self._marks = (*marks[: _DEEPEST - 1], _Open(_CLOSING.get(mark, mark), offset, None, mark in _SPANS_LINES))
 
     def _see_newline(self, line: str, before: str) -> None:
-        run = next((each for each in self._marks if each.mark.startswith("```")), None)
-        if run and (run.indent is not None or _INFO_STRING.search(line)):
-            self._fences, self._marks = (run,), ()
-        elif not line.strip("\r") and "\n" in before:
+        for run in self._marks:
+            if run.mark.startswith("```") and (run.indent is not None or _INFO_STRING.search(line)):
+                self._fences, self._marks = (run,), ()
+                return
+        if not line.strip("\r") and "\n" in before:
             self._marks = ()
         else:
             self._marks = tuple([each for each in self._marks if each.spans_lines])
@@ -197,13 +195,12 @@ class Markdown:
         prefix, fences = _LINE_PREFIX.fullmatch(line), self._fences
         if prefix is None:
             return
-        fitting = [
-            depth
-            for depth, each in enumerate(fences)
-            if len(each.mark) <= len(run) and len(line) <= (each.indent or 0) + 3
-        ]
-        if fitting and not prefix["item"] and (not after.strip() or after == "<"):
-            depth = max(fitting, key=lambda depth: (fences[depth].mark == run, depth))
+        depth = -1  # of the innermost fence that it fits. One of its own length goes before a shorter one.
+        for index, each in enumerate(fences):
+            fits = len(each.mark) <= len(run) and len(line) <= (each.indent or 0) + 3
+            if fits and (depth < 0 or each.mark == run or fences[depth].mark != run):
+                depth = index
+        if depth >= 0 and not prefix["item"] and (not after.strip() or after == "<"):
             closed.append(fences[depth])
             self._fences = fences[:depth]
         elif len(fences) < _DEEPEST and (after.isalpha() or not after.strip()):
@@ -211,12 +208,20 @@ class Markdown:
 
     def _see_element(self, name: str, closes: bool, offset: int, line: str, closed: list[_Open]) -> None:
         elements = self._elements
-        depth = next((depth for depth, each in enumerate(elements) if each.mark == name), None)
-        if closes and depth is not None:
+        depth = _depth(elements, name)
+        if closes and depth >= 0:
             closed.append(elements[depth])
             self._elements = elements[:depth]
-        elif not closes and depth is None and name in _ELEMENTS and not (name == "think" and line.strip()):
+        elif not closes and depth < 0 and name in _ELEMENTS and not (name == "think" and line.strip()):
             self._elements = (*elements, _Open(name, offset))
+
+
+def _depth(quotations: tuple[_Open, ...], mark: str) -> int:
+    """The index of the innermost of these that a mark would close, or -1."""
+    depth = len(quotations) - 1
+    while depth >= 0 and quotations[depth].mark != mark:
+        depth -= 1
+    return depth
 
 
 def _opens_another(mark: str, before: str, after: str) -> bool:
