@@ -38,7 +38,7 @@ _NOT_AFTER_WORD = as_is("(?<![0-9A-Za-z_].)")  # lets the search itself pass ove
 _STRAY_CLOSER = join("</", run(r"[^<>\s]", 32), ">")
 _QUOTING_CLOSERS = ("</pre>", "</code>", "</blockquote>")
 _NOISE = run("[^<]", yields=True)
-_LONGEST_END = 64  # a longer marker ends a sleep only when the window slides
+_LONGEST_END = 64  # of a marker with blanks or a field in it. A longer one ends a sleep only when the window slides
 
 
 @frozen(eq=False)
@@ -221,8 +221,9 @@ class Shape:
         if (wrapped, in_reasoning) not in self._sleeps:
             form = self.form
             ends = () if form.plain else form.closer if wrapped and self.needs_closer else self.call.end
-            markers = any_template(ends + (self.frame.think_closers if in_reasoning else ()))
-            sleep = NeedData(re.compile(markers.whole).search, _LONGEST_END) if ends else None
+            markers = ends + (self.frame.think_closers if in_reasoning else ())
+            lengths = [len(each) if template(each) == (each,) else _LONGEST_END for each in markers]
+            sleep = NeedData(re.compile(any_template(markers).whole).search, max(lengths)) if ends else None
             self._sleeps[wrapped, in_reasoning] = sleep
         return self._sleeps[wrapped, in_reasoning]
 
