@@ -5,6 +5,7 @@ here: calls that end right at the think closer, until the answer shows whether t
 a tool's result that the model *invented*.
 """
 
+from itertools import groupby
 from typing import Any
 
 from msgspec.structs import replace
@@ -60,7 +61,6 @@ class Runs:
         self._invented: list[Item] | None = None  # all from a result marker on
         self._quotable: list[str] | None = None
 
-    @property
     def is_idle(self) -> bool:
         """Whether text and the parts of a live call would only be passed on."""
         return not self.held and self._live is not False and self._stranded is None and self._invented is None
@@ -289,14 +289,15 @@ class Runs:
     def _release(self, finish: Finish | None) -> None:
         """Let go of the runs at the front that can be judged."""
         held = self.held
-        spoilt = _last_with_leftover(held) if finish is not None and held else -1
-        gone = 0
-        while gone < len(held) and (is_real := held[gone].verdict(finish, gone == len(held) - 1)) is not None:
-            run, gone = held[gone], gone + 1
-            if is_real and run.offset <= spoilt:
-                run.calls = [rules.failed(each) if type(each) is Attempt else each for each in run.calls]
-            self._leave(run, is_real)
-        del held[:gone]
+        if held:
+            spoilt = -1 if finish is None else _last_with_leftover(held)
+            gone = 0
+            while gone < len(held) and (is_real := held[gone].verdict(finish, gone == len(held) - 1)) is not None:
+                run, gone = held[gone], gone + 1
+                if is_real and run.offset <= spoilt:
+                    run.calls = [rules.failed(each) if type(each) is Attempt else each for each in run.calls]
+                self._leave(run, is_real)
+            del held[:gone]
         if not held:
             self.size = 0
 
@@ -312,16 +313,18 @@ class Runs:
             if run.is_live:
                 output.items.append(Withdrawn())
             output.note(Note("quoted_call" if is_whole else attempts[0].failure or "quoted_call", run.offset, run.raw))
-        for item in (*run.calls, *run.rest):
-            kind = type(item)
-            if kind is Attempt:
-                self._deliver(item) if is_real else output.text(item.raw)
-            elif kind is str:
-                output.text(item)
+        calls: list[Any] = run.calls if is_real else [each.raw if type(each) is Attempt else each for each in run.calls]
+        for kind, alike in groupby(calls + run.rest, type):
+            if kind is str:
+                output.text("".join(alike))
+            elif kind is Attempt:
+                for attempt in alike:
+                    self._deliver(attempt)
             elif kind is Marker:
-                output.markup(item)
+                for marker in alike:
+                    output.markup(marker)
             else:
-                output.items.append(item)
+                output.items += alike
         self.size -= sum(len(attempt.raw) for attempt in attempts) + run.size
 
     def _deliver(self, attempt: Attempt) -> None:
