@@ -14,7 +14,7 @@ from pipeline.serving.request import Request
 from pipeline.serving.vocabulary import end_tokens, vocabulary_of
 from pipeline.vllm.constraints import constrains_calls, constraint, has_grammar, is_grammar
 from pipeline.vllm.gate import TOOL_NAMES
-from pipeline.vllm.output import Ending, MissingCall, EngineOutput
+from pipeline.vllm.output import Ending, EngineOutput, MissingCall
 from pipeline.vllm.prompt import EnginePrompt
 from stages.events import ContentDelta, Event, ReasoningDelta, Step, ToolCall
 from stages.options import OptionArguments
