@@ -13,7 +13,18 @@ from pipeline.message import collect
 from pipeline.serving.chunks import Aborted, Splitter
 from pipeline.serving.serial import Json
 from pipeline.serving.updates import Extra, chat_call
-from stages.events import AnyEvent, CallDelta, ContentDelta, Event, Finished, Note, ReasoningDelta, Step, ToolCall
+from stages.events import (
+    AnyEvent,
+    CallAborted,
+    CallDelta,
+    ContentDelta,
+    Event,
+    Finished,
+    Note,
+    ReasoningDelta,
+    Step,
+    ToolCall,
+)
 from stages.options import OptionArguments, Options
 
 Payload = TypeVar("Payload")  # a chunk or a completion: a dict, or an object of the openai SDK
@@ -213,8 +224,8 @@ def _add_call(calls: list[Json], call: Json) -> None:
 
 
 def _add_aside(choice: Json, event: Event) -> None:
-    """Chat Completions has no field for a note, or for an event of a user's own class, so each gets a list."""
-    if type(event) is Note or not isinstance(event, AnyEvent):
+    """Chat Completions has no field for a note, a broken live call or a user's own event, so they go in lists."""
+    if type(event) in (Note, CallAborted) or not isinstance(event, AnyEvent):
         choice.setdefault("notes" if type(event) is Note else "events", []).append(msgspec.to_builtins(event))
 
 

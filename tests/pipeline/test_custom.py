@@ -319,3 +319,8 @@ async def test_a_prompt_says_where_the_output_starts(recorded):
     prompt = "<|im_start|>assistant\n<think>\n"
     assert (await recorded(script("a"), start=None, prompt=prompt)).message.reasoning == "a"
     assert pipeline.parse("a", prompt=prompt).reasoning == "a"
+
+
+async def test_a_guard_that_is_not_async_is_told_so():
+    with pytest.raises(TypeError, match="async def"):
+        await anext(pipeline.iterate(script("Hi"), start="content", then=[lambda step: step]))

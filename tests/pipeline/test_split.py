@@ -258,3 +258,12 @@ async def test_an_async_stream_may_have_a_plain_close():
 
     stream = Stream()
     assert len([each async for each in split_chunks(stream, start="content")]) == 1 and stream.closed
+
+
+def test_a_live_call_that_is_sent_again_is_reported_as_aborted():
+    text = '</think><tool_call>{"name": "run", "arguments": {"cmd": "rm", "cmd": "ls"}}</tool_call>'
+    chunks = list(split_chunks(raw(text), **OPTIONS, arguments="live"))
+    calls = joined(chunks).choices[0].message.tool_calls
+    assert [call.function.arguments for call in calls] == ['{"cmd": "rm"', '{"cmd": "ls"}']
+    events = [event for each in chunks for event in each["choices"][0].get("events", ())]
+    assert events == [{"event": "CallAborted", "index": 0}]
