@@ -52,7 +52,7 @@ class Start:
             return choice or self._begin(scan)
         match = choice.match(text, pos, buffer.finished)
         if isinstance(match, NeedData):
-            return while_it_may_be_offered(scan, choice, pos, match) or self._begin(scan)
+            return while_it_may_be_offered(scan, choice, choice.unfinished(text, pos), match) or self._begin(scan)
         return self._begin(scan) if match is None else self._meet(scan, choice, match)
 
     def _meet(self, scan: Scan, choice: Choice[Meaning], match: Match) -> State | NeedData:
