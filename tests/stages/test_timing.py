@@ -87,6 +87,7 @@ def test_each_word_of_prose_comes_in_its_own_step(name, cut):
     [
         "a <b", "a `", "```py\na", '{"c', '{"name": "rx', '{"name": "run", "age":', "[x", "[ru] a", "[run(1",
         "<tool_call>, a", "<function=x", f"```\n{X}\n```\nb", "`<tool_call>` a", "cat", '{"type": "o',
+        '"units": {"type": "', "x = [ru", """like '{"name": "ru""",
     ],
 )  # fmt: skip
 def test_the_answer_is_released_as_soon_as_it_can_be_nothing_else(text):
