@@ -79,7 +79,7 @@ def test_memory_stays_flat_over_a_long_stream(tracing, start):
 
 
 @pytest.mark.parametrize("start", ["reasoning", "content"])
-def test_a_parser_in_mid_stream_takes_under_4_kb(tracing, start):
+def test_a_parser_in_mid_stream_takes_under_3500_bytes(tracing, start):
     tools = [tool(f"tool_number_{index}") for index in range(20)]
 
     def parser(deltas):
@@ -91,4 +91,4 @@ def test_a_parser_in_mid_stream_takes_under_4_kb(tracing, start):
     parser(200)
     before = allocated()
     parsers = [parser(index + 1) for index in range(200)]
-    assert (allocated() - before) / len(parsers) < 4096
+    assert (allocated() - before) / len(parsers) < 3500
