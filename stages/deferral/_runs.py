@@ -250,7 +250,7 @@ class Runs:
         """Calls that end right at the think closer are stranded if nothing follows. Says whether the item is held."""
         assert self._stranded is not None
         is_text = isinstance(item, (ReasoningDelta, ContentDelta))
-        if (is_text and not item.text.isspace()) or isinstance(item, (Attempt, Opened)):
+        if (is_text and not item.text.isspace()) or isinstance(item, (Attempt, Opened, Note)):
             self._end_stranded(False)
         elif (waiting := self._stranded[1]) is not None:
             self.size += len(raw_text(item))

@@ -185,6 +185,13 @@ def test_a_stranded_run_is_parsed_into_its_note():
     assert [(call.name, call.arguments) for call in note.calls] == [("run", '{"cmd": "ls"}')]
 
 
+def test_a_run_is_not_stranded_if_a_broken_call_follows_it_in_a_message():
+    text = f"{X}<|end|><|start|>assistant<|channel|>commentary to=functions.run<|message|>{{,"
+    for arguments in ("whole", "live"):
+        message = pipeline.parse(text, tools=TOOLS, start="reasoning", stranded="run", arguments=arguments)
+        assert (message.reasoning, message.tool_calls, message.notes[0].kind) == (X, [], "quoted_call")
+
+
 def test_of_two_equal_json_keys_the_last_wins_and_a_live_call_is_sent_again():
     text = J.replace('"ls"', '"a", "cmd": "ls"')
     assert [call.arguments for call in check_cuts(text, tools=TOOLS, start="content").tool_calls] == ['{"cmd": "ls"}']
