@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from pipeline._graph import DEFAULT_GRAPH, Graph, GraphError
 from pipeline._inline import Parser, parse
 from pipeline._iterate import iterate
-from pipeline.message import collect
+from pipeline._message import collect
 from pipeline.serving.split import UnfinishedError, split_chunks, split_completion
 from pipeline.serving.token_parser import TokenParser
 from stages.errors import LimitError

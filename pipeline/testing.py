@@ -11,8 +11,8 @@ from attrs import Factory, define, frozen
 
 from pipeline._graph import DEFAULT_GRAPH, Graph
 from pipeline._inline import Parser
+from pipeline._message import collect
 from pipeline._service import open_pipeline
-from pipeline.message import collect
 from stages import CallDelta, ContentDelta, Event, Finish, Note, ReasoningDelta, ToolCall
 from stages.events import Message, Step
 from stages.items import Reason

@@ -86,7 +86,7 @@ class Lexemes:
                 return json.dumps(value, allow_nan=False)
             except ValueError:
                 raise GrammarError(f"the constant {value!r} is not JSON") from None
-        text = strict_json.dumps(value)
+        text = strict_json.written(value)
         for word in self.reserved:
             if word in text:
                 text = re.sub(f"(?={re.escape(word)}).", rf"\\u{ord(word[0]):04x}", text)

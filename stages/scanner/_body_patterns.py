@@ -87,14 +87,14 @@ class Literals:
 
 JSON = Literals("{}", (named("key", _JSON_KEY), BLANKS, ":"), ('"', "'", '\\"'), literals.from_json)
 _PYTHON_KEY = (named("key", token(r"[^\W\d]"), maybe(run(r"[\w.-]"))), BLANKS, "=")
-PYTHON = Literals("()", _PYTHON_KEY, ('"""', "'''", '"', "'"), literals.normalise)
+PYTHON = Literals("()", _PYTHON_KEY, ('"""', "'''", '"', "'"), literals.from_python)
 
 
 @cache
 def bare_literals(quote: str, brackets: str) -> Literals:
     quoted: list[Pattern] = [(mark, run(f"[^{re.escape(mark[0])}]"), mark) for mark in (quote, '"')]
     key = (named("key", one_of(*quoted, (run(r"[^:={}\[\],<\n]"),))), BLANKS, token("[:=]"))
-    return Literals(brackets, key, (quote, '"', "'"), partial(literals.normalise, raw_quote=quote), quote)
+    return Literals(brackets, key, (quote, '"', "'"), partial(literals.from_python, raw_quote=quote), quote)
 
 
 # What a tag inside a tagged value may be.

@@ -38,7 +38,7 @@ _NOT_AFTER_WORD = as_is("(?<![0-9A-Za-z_].)")  # lets the search itself pass ove
 _STRAY_CLOSER = join("</", run(r"[^<>\s]", 32), ">")
 _QUOTING_CLOSERS = ("</pre>", "</code>", "</blockquote>")
 _NOISE = run("[^<]", yields=True)
-_LONGEST_END = 64  # of a marker with blanks or a field in it. A longer one ends a sleep only when the window slides
+_LONGEST_END = 64  # of a marker with blanks or a suffix; a longer one ends a sleep only when the window slides
 
 
 @frozen(eq=False)

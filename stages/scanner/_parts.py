@@ -23,7 +23,7 @@ _FIRST = Setting("first")
 _LONGEST_CLOSER = 64
 
 
-class Start:
+class Outset:
     """Before the first thing that is not blank: in the output, or after a think closer.
 
     `part` is what follows unless a marker says otherwise. With `announced`, the answer's start has been reported.
@@ -77,7 +77,7 @@ class Start:
             return _reasoning(scan, meaning.closer)
         note = Note("stray_closer", self._offset, raw) if isinstance(meaning, Closer) else None
         scan.out.append(Marker(raw, self._offset, "", "dropped", note=note))
-        return Start(self._part, self._announced)
+        return Outset(self._part, self._announced)
 
     def _begin(self, scan: Scan, call: Choice[Meaning] | None = None) -> State | NeedData:
         """No marker opens the part. It may open with a call of the kinds that can stand only there."""
@@ -96,7 +96,7 @@ class Start:
 
 
 def _answer() -> State:
-    return Start("content", announced=True)
+    return Outset("content", announced=True)
 
 
 def _markers(scan: Scan) -> Markers[Meaning]:
@@ -124,8 +124,8 @@ class Unknown:
         buffer.rewind(self._offset)
         buffer.release()
         if not found:
-            return Start("content")
-        rescan = partial(scan.rescan, partial(Start, "content"), self._offset)
+            return Outset("content")
+        rescan = partial(scan.rescan, partial(Outset, "content"), self._offset)
         scan.out.append(Marker("", self._offset, "", "unknown", rescan=rescan))
         return _reasoning(scan, scan.syntax.closers)
 

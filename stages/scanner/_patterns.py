@@ -13,7 +13,7 @@ from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from stages.scanner._waiting import ALL_UNREAD, NeedData
 
-Tag = TypeVar("Tag")
+Label = TypeVar("Label")
 Match: TypeAlias = re.Match[str]
 
 # These bound how far a pattern looks ahead, so that waiting for one costs a bounded time.
@@ -120,28 +120,28 @@ def lead_of(pattern: Pattern) -> str:
     return pattern[0] if pattern and isinstance(pattern[0], str) else ""
 
 
-class Choice(Generic[Tag]):
-    """What a state is prepared to meet next: one regular expression, with a tag for each option, the first that fits.
+class Choice(Generic[Label]):
+    """What a state is prepared to meet next: one regular expression, with a label for each option, the first that fits.
 
-    `options[match.lastindex]` is the tag, with the number of each of that option's named groups. Every option starts
+    `options[match.lastindex]` is the label, with the number of each of that option's named groups. Every option starts
     with the `shared` pattern. To be searched for, each must start with literal text.
     """
 
-    def __init__(self, options: Iterable[tuple[Tag, Pattern]], shared: Pattern = ()) -> None:
-        self.options: dict[int | None, tuple[Tag, dict[str, int]]] = {}
+    def __init__(self, options: Iterable[tuple[Label, Pattern]], shared: Pattern = ()) -> None:
+        self.options: dict[int | None, tuple[Label, dict[str, int]]] = {}
         self.patterns: list[Pattern] = []
         prefix = join(*shared)
         names = _GROUP.findall(prefix.whole)
         common, count = {name: number for number, name in enumerate(names, 1)}, len(names)
         branches = []
-        for tag, pattern in options:
+        for label, pattern in options:
             self.patterns.append(pattern)
             lead = "" if shared else lead_of(pattern)  # a search needs a first character that is never loose
             branch = join(as_is(re.escape(lead[0])), lead[1:], *pattern[1:]) if lead else join(*pattern)
             names = _GROUP.findall(branch.whole)
             groups = common | {name: number for number, name in enumerate(names, count + 1)}
             count += len(names) + 1
-            self.options[count] = (tag, groups)
+            self.options[count] = (label, groups)
             branches.append((branch, as_is("()")))
         self._regex = Part(*(_GROUP.sub("(", form) for form in join(prefix, one_of(*branches))))
         self._undecided = NeedData(self._is_decided, ALL_UNREAD)

@@ -133,6 +133,8 @@ VALUES = [
     value(f'END = "{CLOSE}"\n{X}\nb'),
     value("a\n</parameter>\n<parameter=x>\nb\n</parameter>\nc"),
     value('See "<parameter=n>" there'),
+    value('Write "1</parameter><parameter=x>2" there'),
+    case(f"{OPEN}ls</parameter><parameter=n>2{CLOSE}", calls=[{"cmd": "ls", "n": 2}], notes=""),
     value('<parameter name="cmd">\nrm\n</parameter>'),
     case(f"{OPEN}a{CLOSE}\nb{CLOSE}\nDone.", content="Done.", calls=[{"cmd": f"a{CLOSE}\nb"}]),
     case(f"{X}\nIt ends in `{CLOSE[1:]}`.", content=f"It ends in `{CLOSE[1:]}`.", calls=[LS]),
