@@ -69,7 +69,7 @@ def test_the_templates_are_there():
 
 
 def test_the_manual_lists_the_templates_that_are_not_read():
-    manual = (Path(__file__).parents[2] / "docs" / "dialects.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "benchmarks.md").read_text()
     assert [name for name in {*NOT_READ, *UNESCAPED} if name.removeprefix("vllm-") not in manual] == []
 
 

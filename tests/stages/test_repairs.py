@@ -1,7 +1,8 @@
 """Slips that have one reading are repaired, with a note. The rest are refused, with a note."""
 
+import pipeline
 from tests.rendering import invoke
-from tests.stages.meaning import LS, OPEN, SAME, B, J, X, case, cases, check
+from tests.stages.meaning import LS, OPEN, SAME, TOOLS, B, J, X, case, cases, check
 
 ARGUMENTS = '{"cmd": "ls"}'
 
@@ -88,6 +89,11 @@ COUNTED = [
     case("<think>a", "a", notes="unclosed_reasoning", finish="length"),
     case("<think>a</think>b", "a", "b", notes=""),
 ]
+
+
+def test_a_dropped_member_is_in_its_note_with_its_key():
+    notes = pipeline.parse(J.replace("}}", '}, "why": "so"}'), tools=TOOLS).notes
+    assert [(note.kind, note.raw) for note in notes] == [("stray_text", ', "why": "so"')]
 
 
 @cases(JSON, ENVELOPES, BODIES, NAMES, COUNTED)
