@@ -133,6 +133,10 @@ VALUES = [
     value(f'END = "{CLOSE}"\n{X}\nb'),
     value("a\n</parameter>\n<parameter=x>\nb\n</parameter>\nc"),
     value('See "<parameter=n>" there'),
+    case(
+        glm("run", {"cmd": "`</arg_value><arg_key>x</arg_key><arg_value>`"}),
+        calls=[{"cmd": "`</arg_value><arg_key>x</arg_key><arg_value>`"}],
+    ),
     value('Write "1</parameter><parameter=x>2" there'),
     case(f"{OPEN}ls</parameter><parameter=n>2{CLOSE}", calls=[{"cmd": "ls", "n": 2}], notes=""),
     value('<parameter name="cmd">\nrm\n</parameter>'),
