@@ -53,7 +53,7 @@ def test_each_row_gets_a_line_however_the_file_was_saved(data):
     ("line", "cause"),
     [
         (b'{"text": "a', "not one whole JSON object"),
-        (b"[" * 5000, "nested too deeply"),
+        pytest.param(b"[" * 1_000_000, "nested too deeply", id="nested"),
         (b'{"text": "caf\xe9"}', "not UTF-8"),
         (b'["a"]', "Expected `object`"),
         (b'{"output": "a"}', "missing required field `text`"),
