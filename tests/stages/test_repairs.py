@@ -78,6 +78,7 @@ BODIES = [
 NAMES = [
     *(case(J.replace("run", name), calls=[LS], notes="repaired_name") for name in ("RUN", "functions.run", "run:0")),
     case(B.replace("run", "functions.Run"), calls=[LS], notes="repaired_name bare_call"),
+    case("<function=ping\t></function>", calls=[{}], notes="missing_opener"),
     case(J.replace("run", "runner"), calls=[LS], notes="unknown_tool"),
 ]
 COUNTED = [
