@@ -144,7 +144,7 @@ class Choice(Generic[Label]):
             self.options[count] = (label, groups)
             branches.append((branch, as_is("()")))
         self._regex = Part(*(_GROUP.sub("(", form) for form in join(prefix, one_of(*branches))))
-        self._undecided = NeedData(self._is_decided, ALL_UNREAD)
+        self._wait = NeedData(self._is_decided, ALL_UNREAD)
 
     @cached_property
     def whole(self) -> re.Pattern[str]:
@@ -159,7 +159,7 @@ class Choice(Generic[Label]):
         if finished:
             return self.whole.match(text, pos)
         match = self.loose.match(text, pos)
-        return self._undecided if (pos if match is None else match.end()) == len(text) else match
+        return self._wait if (pos if match is None else match.end()) == len(text) else match
 
     def unfinished(self, text: str, pos: int) -> Match | None:
         """The option that the text ends in the middle of, if there is one."""
