@@ -46,7 +46,8 @@ _NATURAL_ENDS = frozenset(
 )
 _FAILED_ENDS = frozenset(["abort", "error", "server_interrupted"])
 _OWN_IN_CHOICE = frozenset(["index", "delta", "message", "finish_reason"])
-_OWN_IN_DELTA = frozenset(["role", "content", "reasoning", "reasoning_content", "tool_calls"])
+READ_FIELDS = frozenset(["content", "reasoning", "reasoning_content", "tool_calls"])  # of a delta, by a `Splitter`
+_OWN_IN_DELTA = READ_FIELDS | {"role"}
 _STARTS_JSON = re.compile(r"\s*(?:\{|\[(?![A-Z]))").match  # and not Mistral's [TOOL_CALLS]
 _SHORTEST_CALL = 9  # tokens, and more than an empty think block takes
 _UNWRITTEN = Think("<\0think>", "<\0/think>")  # markers that no model writes

@@ -10,7 +10,7 @@ import msgspec
 
 from pipeline._graph import DEFAULT_GRAPH, Graph
 from pipeline._message import collect
-from pipeline.serving.chunks import Aborted, Splitter
+from pipeline.serving.chunks import READ_FIELDS, Aborted, Splitter
 from pipeline.serving.serial import Json
 from pipeline.serving.updates import Extra, chat_call
 from stages.events import (
@@ -28,8 +28,6 @@ from stages.events import (
 from stages.options import OptionArguments, Options
 
 Payload = TypeVar("Payload")  # a chunk or a completion: a dict, or an object of the openai SDK
-
-_READ = frozenset(["content", "reasoning", "reasoning_content", "tool_calls"])  # the fields that a `Splitter` takes
 
 
 class UnfinishedError(RuntimeError):
@@ -176,7 +174,7 @@ class _ChunkStream:
         if index not in self._splitters:
             self._splitters[index] = Splitter(index, graph=self._graph, **self._options)
         splitter = self._splitters[index]
-        if splitter.reason and any(delta.get(name) for name in _READ):
+        if splitter.reason and any(delta.get(name) for name in READ_FIELDS):
             raise UnfinishedError("the server sent more of the reply after its finish reason")
         try:
             events, extra = _read(splitter, delta, choice.get("finish_reason"))
@@ -235,7 +233,9 @@ def _finish_reason(reason: str, extra: Extra | None) -> str:
 
 
 def _unread(delta: Json) -> Json:
-    return {} if _READ.issuperset(delta) else {name: value for name, value in delta.items() if name not in _READ}
+    if READ_FIELDS.issuperset(delta):
+        return {}
+    return {name: value for name, value in delta.items() if name not in READ_FIELDS}
 
 
 def _as_dict(body: Any) -> Json:
