@@ -119,3 +119,19 @@ async def test_an_open_stream_takes_under_16_kb():
         assert pipe.statistics().open_streams == 150
         nursery.cancel_scope.cancel()
     assert each < 16_000
+
+
+async def test_a_failed_stream_is_freed():
+    async def fail():
+        async with pipe.stream(script("x" * 100_000 + "\a"), start="reasoning") as steps:
+            assert isinstance((await record(steps)).error, ZeroDivisionError)
+
+    async with pipeline.open_pipeline(GRAPH) as pipe:
+        await fail()
+        tracemalloc.start()
+        try:
+            for _ in range(20):
+                await fail()
+            assert allocated() < 200_000
+        finally:
+            tracemalloc.stop()
