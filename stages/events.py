@@ -1,7 +1,7 @@
 """What a reader gets: events, the steps that carry them, and the message that they add up to."""
 
 import json
-from typing import Any, Literal, TypeAlias, cast
+from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
@@ -42,6 +42,9 @@ NoteKind: TypeAlias = Literal[
     "repaired_name",
     "repaired_envelope",
     "ambiguous_call",
+    "repaired_type",
+    "withheld_call",
+    "unknown_family",
 ]
 
 # What the characters from `start` to `end` of the output were: (kind, start, end).
@@ -108,12 +111,18 @@ class CallAborted(Event, frozen=True, gc=False):
 
 
 class Note(Event, frozen=True, gc=False):
-    """Something was repaired, dropped or ruled a quotation: `raw`, which starts `offset` characters into the output."""
+    """Something was repaired, dropped or ruled a quotation: `raw`, which starts `offset` characters into the output.
+
+    `failed` says that the model made a call here, and that it could not be returned. `tool` is the name that it gave,
+    if that could be read.
+    """
 
     kind: NoteKind
     offset: int
     raw: str
     calls: tuple[ToolCall, ...] = ()
+    failed: bool = False
+    tool: str = ""
 
 
 class Heartbeat(Event, frozen=True, gc=False):
@@ -159,8 +168,8 @@ class Step(Struct, frozen=True, gc=False):
 
     @property
     def tool_calls(self) -> list[ToolCall]:
-        """The calls, with whole arguments. With live ones, read `call_deltas`: this list then has fragments too."""
-        return cast("list[ToolCall]", [event for event in self.events if isinstance(event, (ToolCall, CallDelta))])
+        """The calls that came whole. With live arguments, read `call_deltas`."""
+        return [event for event in self.events if isinstance(event, ToolCall)]
 
     @property
     def call_deltas(self) -> list[CallDelta]:

@@ -36,7 +36,7 @@ def test_one_step_carries_reasoning_content_and_call_fragments(run):
     delta = "Plan.</think>Here.<tool_call><function=run><parameter=cmd>l"
     step = run([delta], tools=TOOLS, start="reasoning", arguments="live")[0]
     assert (step.reasoning, step.content) == ("Plan.", "Here.")
-    assert "".join(call.arguments for call in step.tool_calls) == '{"cmd": "l'
+    assert "".join(call.arguments for call in step.call_deltas) == '{"cmd": "l'
 
 
 @pytest.mark.parametrize("arguments", ["whole", "live"])

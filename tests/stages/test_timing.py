@@ -23,7 +23,7 @@ def so_far(text, start="content", **options):
 
 
 def fragments(steps):
-    return "".join(call.arguments for step in steps for call in step.tool_calls)
+    return "".join(call.arguments for step in steps for call in step.call_deltas)
 
 
 def released(steps):
@@ -189,7 +189,7 @@ def test_an_unknown_start_holds_text_until_a_marker_shows_it():
 )
 def test_a_live_call_sends_strings_as_written_and_is_never_closed_if_cut(text, sent):
     parser, steps = so_far(text, arguments="live")
-    first = next(call for step in steps for call in step.tool_calls)
+    first = next(call for step in steps for call in step.call_deltas)
     assert (first.name, first.arguments, fragments(steps)) == ("run", "{", sent)
     last = parser.finish("length")
     assert pipeline.CallAborted(0) in last.events
