@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from pipeline._batch import Batch
     from pipeline._service import Pipeline, Statistics, open_pipeline
     from pipeline._stream import Steps
+    from pipeline.learning import learn_dialect
 
 __all__ = [
     "DEFAULT_GRAPH",
@@ -67,6 +68,7 @@ __all__ = [
     "collect",
     "dialect_of",
     "iterate",
+    "learn_dialect",
     "open_pipeline",
     "parse",
     "split_chunks",
@@ -80,6 +82,8 @@ if not TYPE_CHECKING:
         """Trio takes longer to import than all of the rest, so what needs it is loaded on first use."""
         if name in ("grammar", "testing", "wire"):
             return import_module(f"pipeline.{name}")
+        if name == "learn_dialect":
+            return import_module("pipeline.learning").learn_dialect
         if name in __all__:
             return getattr(import_module("pipeline._service"), name)
         raise AttributeError(f"module 'pipeline' has no attribute {name!r}")

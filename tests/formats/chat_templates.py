@@ -9,6 +9,8 @@ from functools import cache
 from itertools import product, takewhile
 from pathlib import Path
 
+import jinja2.sandbox
+
 FOLDER = Path(os.environ.get("UNBRAID_TEMPLATES", ".cache/templates"))
 PATHS = {path.stem.replace("tool_chat_template_", "vllm-"): path for path in sorted(FOLDER.glob("*/*.jinja"))}
 # Some templates go on to another turn, asked or not.
@@ -20,9 +22,7 @@ QUESTION = "Please see to the ferry."
 
 
 @cache
-def _compiled(name):
-    import jinja2.sandbox
-
+def compiled(source):
     def refuse(message):
         raise jinja2.TemplateError(message)
 
@@ -34,14 +34,19 @@ def _compiled(name):
     )
     jinja.filters.update(tojson=to_json, from_json=json.loads)
     jinja.globals.update(raise_exception=refuse, strftime_now=datetime(2026, 1, 1).strftime)
-    return jinja.from_string(re.sub(r"\{%-? *(end)?generation *-?%\}", "", PATHS[name].read_text()))
+    return jinja.from_string(re.sub(r"\{%-? *(end)?generation *-?%\}", "", source))
+
+
+@cache
+def source_of(name):
+    return PATHS[name].read_text("utf-8")
 
 
 def render(name, messages, tools, generate=True):
     """Raises if the template refuses these messages."""
     aliases = {"functions": json.dumps(tools), "xml_tools": tools, "datetime": "today"}
     switches = {"enable_thinking": True, "thinking": True, "reasoning_effort": "high"}
-    return _compiled(name).render(
+    return compiled(source_of(name)).render(
         messages=messages,
         add_generation_prompt=generate,
         bos_token="",
