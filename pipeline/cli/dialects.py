@@ -4,6 +4,10 @@ from collections.abc import Iterable, Iterator
 
 import click
 
+from pipeline.cli.inputs import fail
+from pipeline.learning import NO_THINK, learn
+from pipeline.learning.files import read_template
+from pipeline.learning.printing import module
 from stages.dialects import DIALECTS, Dialect, Form, Headers, Think
 from stages.dialects.common import BARE_JSON, BARE_PYTHON
 
@@ -46,10 +50,31 @@ def markdown() -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
+def _print_learnt(path: str) -> None:
+    try:
+        dialect = learn(read_template(path)).dialect
+    except (ValueError, ImportError) as error:
+        raise fail(str(error)) from None
+    click.echo(module(dialect).encode(), nl=False)  # Python reads a module as UTF-8, whatever the locale
+    if not dialect.think:
+        click.echo(f"Warning: {NO_THINK}", err=True)
+
+
 @click.command("dialects")
 @click.option("--markdown", "as_markdown", is_flag=True, help="Print a Markdown table.")
-def command(as_markdown: bool) -> None:
-    """List the model families that --dialect takes."""
+@click.option(
+    "--learn",
+    "template",
+    metavar="FILE",
+    help="Print the declaration of a model's dialect, from its Jinja template, tokenizer_config.json or folder.",
+)
+def command(as_markdown: bool, template: str | None) -> None:
+    """List the model families that --dialect takes, or learn another."""
+    if template is not None:
+        if as_markdown:
+            raise click.UsageError("--learn prints Python, so it does not go with --markdown")
+        _print_learnt(template)
+        return
     if as_markdown:
         click.echo(markdown(), nl=False)
         return
