@@ -8,7 +8,7 @@ from pipeline._inline import Parser, parse
 from pipeline._iterate import iterate
 from pipeline._message import collect
 from pipeline.serving.split import UnfinishedError, split_chunks, split_completion
-from pipeline.serving.token_parser import TokenParser
+from pipeline.tokens.parser import TokenParser
 from stages.errors import LimitError
 from stages.events import (
     AnyEvent,

@@ -14,7 +14,7 @@ from pipeline.grammar import GrammarError, gbnf
 from pipeline.serving.forcing import call_schema
 from pipeline.serving.request import Request
 from pipeline.serving.serial import loads
-from pipeline.serving.vocabulary import Vocabulary
+from pipeline.tokens.vocabulary import Vocabulary
 from pipeline.vllm.prompt import EnginePrompt
 from stages.dialects import Dialect
 

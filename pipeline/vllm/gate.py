@@ -12,7 +12,7 @@ unread. They are read only when they may hold a closer, and the gate starts agai
 from collections.abc import Sequence
 
 from pipeline._inline import Parser
-from pipeline.serving.vocabulary import Decoder
+from pipeline.tokens.vocabulary import Decoder
 from pipeline.vllm.prompt import EnginePrompt
 from stages.errors import LimitError
 from stages.prompts import ending

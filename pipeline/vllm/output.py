@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from pipeline._inline import Parser
-from pipeline.serving.counting import ReasoningCount
 from pipeline.serving.request import Request
 from pipeline.serving.terms import FAILED_CALLS, Terms
 from pipeline.serving.updates import Update
-from pipeline.serving.vocabulary import Vocabulary
+from pipeline.tokens.labels import ReasoningCount
+from pipeline.tokens.vocabulary import Vocabulary
 from pipeline.vllm.pieces import Pieces
 from stages import Token
 from stages.events import ContentDelta, Event, Finished, Note, ReasoningDelta, Step

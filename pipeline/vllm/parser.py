@@ -11,7 +11,7 @@ from vllm.parser.abstract_parser import Parser
 from pipeline.serving.chunks import marked_only
 from pipeline.serving.history import text_of
 from pipeline.serving.request import Request
-from pipeline.serving.vocabulary import end_tokens, vocabulary_of
+from pipeline.tokens.vocabulary import end_tokens, vocabulary_of
 from pipeline.vllm.constraints import constrains_calls, constraint, has_grammar, is_grammar
 from pipeline.vllm.gate import TOOL_NAMES
 from pipeline.vllm.output import Ending, EngineOutput, MissingCall

@@ -7,7 +7,7 @@ has stop strings, it lags behind the ids, and may end in the middle of a token.
 from collections import deque
 from collections.abc import Iterable
 
-from pipeline.serving.vocabulary import Decoder, Vocabulary
+from pipeline.tokens.vocabulary import Decoder, Vocabulary
 from stages import Token
 
 _DRIFT = 4  # characters. vLLM keeps the space of a first token, and may write a broken character its own way

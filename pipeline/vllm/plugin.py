@@ -14,7 +14,7 @@ from vllm.parser.abstract_parser import DelegatingParser
 from vllm.reasoning import ReasoningParser
 from vllm.tool_parsers import ToolParser
 
-from pipeline.serving.vocabulary import vocabulary_of
+from pipeline.tokens.vocabulary import vocabulary_of
 from pipeline.vllm.gate import TOOL_NAMES, Gate
 from pipeline.vllm.parser import UnbraidParser
 from pipeline.vllm.prompt import EnginePrompt, served_dialect

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Literal
 
-from pipeline.serving.vocabulary import Vocabulary
+from pipeline.tokens.vocabulary import Vocabulary
 from stages.dialects import AUTO, DIALECTS, Dialect, resolve
 from stages.options import OptionArguments, Options
 from stages.prompts import ending

@@ -7,7 +7,7 @@ import pytest
 
 import pipeline
 from pipeline import TokenParser, collect
-from pipeline.serving.vocabulary import Decoder, vocabulary_of
+from pipeline.tokens.vocabulary import Decoder, vocabulary_of
 from tests.rendering import hermes, tool
 
 TOOLS = [tool("run", cmd="string")]

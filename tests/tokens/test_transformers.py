@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import pipeline
-from pipeline.serving.vocabulary import Decoder, vocabulary_of
+from pipeline.tokens.vocabulary import Decoder, vocabulary_of
 from tests.rendering import hermes, tool
 
 pytestmark = pytest.mark.transformers

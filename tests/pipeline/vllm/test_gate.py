@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 import pipeline.vllm
-from pipeline.serving.vocabulary import Vocabulary
+from pipeline.tokens.vocabulary import Vocabulary
 from pipeline.vllm.gate import Gate
 from pipeline.vllm.pieces import Pieces
 from pipeline.vllm.prompt import EnginePrompt

@@ -6,8 +6,8 @@ from typing import Any, Protocol, TypeAlias, Unpack
 
 from pipeline._graph import DEFAULT_GRAPH, Graph
 from pipeline._inline import Parser
-from pipeline.serving.counting import ReasoningCount
-from pipeline.serving.vocabulary import Decoder, Vocabulary, end_tokens, vocabulary_of
+from pipeline.tokens.labels import ReasoningCount
+from pipeline.tokens.vocabulary import Decoder, Vocabulary, end_tokens, vocabulary_of
 from stages import Options
 from stages.events import Event, Step
 from stages.items import Reason
