@@ -1,49 +1,62 @@
-"""How many of an output's tokens were reasoning."""
+"""What each token of an output turned out to be.
 
-from bisect import bisect_left
-from collections.abc import Iterable
+A reader only adds to two lists here. All work is left until somebody asks, so it costs a stream next to nothing.
+"""
+
+from bisect import bisect_left, bisect_right
 from itertools import accumulate
+from typing import Literal, TypeAlias
 
 from stages import Token
 from stages.events import Event, Finished, ReasoningDelta, Span
 
+Label: TypeAlias = Literal["reasoning", "content", "call", "markup"]
 
-class ReasoningCount:
-    """While the stream runs, `tokens` is all but the markers up to the latest reasoning. Its end makes that exact."""
 
-    __slots__ = ("_lengths", "_markers", "tokens")
+class Labels:
+    __slots__ = ("_counted", "_owed", "_passed", "_spans", "events", "pieces", "unread")
 
     def __init__(self) -> None:
-        self.tokens = 0
-        self._lengths: list[int] = []  # of the text of each token
-        self._markers = 0  # how many of them were markers
+        self.pieces: list[str] = []  # the text that each token added. Part of a character adds none
+        self.unread: set[int] = set()  # the places there of those that are no part of the text, such as padding
+        self.events: list[Event] = []  # what the parser released, until it has been looked at
+        self._spans: tuple[Span, ...] = ()
+        self._passed = self._counted = 0  # tokens, for the count so far
+        self._owed = 0  # characters of reasoning that those do not cover
 
-    def add(self, text: str) -> None:
-        """One more token, with the text that it added."""
-        self._lengths.append(len(text))
-        if type(text) is Token:
-            self._markers += 1
+    def each(self) -> list[Label] | None:
+        """One for each token, or None while there are no spans. A token that is only partly markup is not markup."""
+        self._look_at_events()
+        starts = list(accumulate(map(len, self.pieces), initial=0))
+        if not self._spans and starts[-1]:
+            return None
+        labels: list[Label] = ["markup"] * len(self.pieces)
+        for kind, start, end in reversed(self._spans):  # where two share a token, the earlier has it
+            if kind != "markup":
+                first = bisect_left(starts, starts[bisect_right(starts, start) - 1])  # with the parts of a character
+                last = bisect_left(starts, end, hi=len(labels))
+                labels[first:last] = [kind] * (last - first)
+        for place in self.unread:
+            labels[place] = "markup"
+        return labels
 
-    def extend(self, text: str) -> None:
-        """Text that belongs to the latest token, and came late."""
-        if text:
-            self._lengths[-1] += len(text)
+    def count_reasoning(self) -> int:
+        """Until there are spans, it is as many tokens from the start as the reasoning so far would fill."""
+        self._look_at_events()
+        if self._spans:
+            return (self.each() or []).count("reasoning")
+        while self._owed > 0 and self._passed < len(self.pieces):
+            piece = self.pieces[self._passed]
+            if self._passed not in self.unread and (self._counted or type(piece) is not Token):
+                self._owed -= len(piece)
+                self._counted += 1
+            self._passed += 1
+        return self._counted
 
-    def see(self, events: Iterable[Event]) -> None:
-        """What the parser released for the tokens so far."""
-        for event in events:
+    def _look_at_events(self) -> None:
+        for event in self.events:
             if type(event) is ReasoningDelta:
-                self.tokens = len(self._lengths) - self._markers
-            elif type(event) is Finished and event.spans:
-                self.tokens = self._tokens_in(span for span in event.spans if span[0] == "reasoning")
-
-    def _tokens_in(self, spans: Iterable[Span]) -> int:
-        """A token of part of a character has no length, and counts with that character."""
-        starts = list(accumulate(self._lengths, initial=0))
-        count = upto = 0
-        for _, start, end in spans:
-            first = bisect_left(starts, start, hi=len(self._lengths))
-            first = max(upto, first if starts[first] <= start else first - 1)
-            upto = bisect_left(starts, end, hi=len(self._lengths))
-            count += upto - first
-        return count
+                self._owed += len(event.text)
+            elif type(event) is Finished:
+                self._spans = event.spans
+        self.events.clear()

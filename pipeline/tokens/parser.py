@@ -1,15 +1,16 @@
 """`TokenParser`: a `Parser` that takes token ids."""
 
-from collections.abc import Iterable, Sequence
-from operator import index
-from typing import Any, Protocol, TypeAlias, Unpack
+from collections.abc import Iterable
+from typing import Any, Protocol, TypeAlias, Unpack, overload
 
 from pipeline._graph import DEFAULT_GRAPH, Graph
 from pipeline._inline import Parser
-from pipeline.tokens.labels import ReasoningCount
-from pipeline.tokens.vocabulary import Decoder, Vocabulary, end_tokens, vocabulary_of
-from stages import Options
-from stages.events import Event, Step
+from pipeline.tokens.labels import Label
+from pipeline.tokens.reader import Reader, listed
+from pipeline.tokens.roles import roles_of
+from pipeline.tokens.vocabulary import Vocabulary, vocabulary_of
+from stages.dialects import resolve
+from stages.events import Step
 from stages.items import Reason
 from stages.options import OptionArguments
 
@@ -26,17 +27,21 @@ Ids: TypeAlias = int | Iterable[int] | Array
 class TokenParser:
     """Parses one output from its token ids. It takes the options of `Parser`, and `prompt` may be ids too."""
 
-    def __init__(self, tokenizer: Any, *, graph: Graph = DEFAULT_GRAPH, **options: Unpack[OptionArguments]) -> None:
-        vocabulary = self._vocabulary = vocabulary_of(tokenizer)
-        prompt: Any = options.get("prompt")
+    @overload
+    def __init__(self, tokenizer: Any, *, graph: Graph = ..., **options: Unpack[OptionArguments]) -> None: ...
+
+    @overload
+    def __init__(self, tokenizer: Any, *, prompt: str | Ids | None, graph: Graph = ..., **options: Any) -> None: ...
+
+    def __init__(self, tokenizer: Any, *, prompt: Any = None, graph: Graph = DEFAULT_GRAPH, **options: Any) -> None:
+        vocabulary = vocabulary_of(tokenizer)
         if not (prompt is None or isinstance(prompt, str)):
-            options["prompt"] = _prompt_text(_listed(prompt), vocabulary)
-        options.setdefault("marker_tokens", vocabulary.marker_tokens)
-        self._parser = Parser(graph=graph, **options)
-        self._decoder = Decoder(vocabulary)
-        self._end_tokens = end_tokens(vocabulary, Options(**options).dialect)
-        self._last: int | None = None  # an end token, which is text only if more follows
-        self._count = ReasoningCount()
+            prompt = _prompt_text(listed(prompt), vocabulary)
+        dialect = resolve(options.pop("dialect", "auto"))  # chosen here alone. The prompt may narrow it to one family
+        roles = roles_of(vocabulary, dialect)
+        marker_tokens = options.setdefault("marker_tokens", roles.marker_tokens)
+        self._parser = Parser(graph=graph, prompt=prompt, dialect=dialect, **options)
+        self._reader = Reader(self._parser, vocabulary, roles, marker_tokens)
 
     @property
     def reasoning_ended(self) -> bool:
@@ -49,76 +54,42 @@ class TokenParser:
         return self._parser.finished
 
     @property
-    def reasoning_tokens(self) -> int:
-        """How many tokens were reasoning, without its markers. It may be off by a few until `finish`."""
-        return self._count.tokens
+    def ended_turn(self) -> bool:
+        """Whether the token has come with which the model ends its turn."""
+        return self._reader.ended_turn
 
     @property
-    def ended_turn(self) -> bool:
-        """Whether the last token, padding aside, is one with which the model ends its turn."""
-        return self._last is not None
+    def reasoning_tokens(self) -> int:
+        """How many tokens were reasoning, without its markers. It may be off by a few until `finish`."""
+        return self._reader.labels.count_reasoning()
+
+    @property
+    def labels(self) -> list[Label]:
+        """After `finish`, what each token that was fed turned out to be: "reasoning", "content", "call" or "markup".
+
+        Padding is markup. So is the token that ends the turn, and all after it.
+        """
+        if not self.finished:
+            raise RuntimeError("what a token was is not certain before the end: call finish() first")
+        if (labels := self._reader.labels.each()) is None:
+            raise RuntimeError("a stage of yours ended this stream without its spans, so its tokens have no labels")
+        return labels
 
     def feed(self, ids: Ids) -> Step:
-        """Take more tokens, and return what they released."""
-        events: list[Event] = []
-        for token in _listed(ids):
-            if token < 0 or token in self._vocabulary.markers or self._last is not None:
-                events += self._feed_marker(token)
-            else:
-                events += self._feed_text(token)
-        return Step(tuple(events))
+        """Take more tokens, and return what they released. Nothing is read past the token that ends the turn."""
+        return self._reader.feed(ids)
 
     def finish(self, reason: Reason | None = None) -> Step:
         """End the stream, and return all that was still held. With no reason, an end token counts as "stop"."""
-        broken = self._decoder.flush()
-        self._count.extend(broken)
-        step = self._parser.finish("stop" if reason is None and self.ended_turn else reason, broken)
-        self._count.see(step.events)
-        return step
-
-    def _feed_text(self, token: int) -> Sequence[Event]:
-        text = self._decoder.decode(token)
-        self._count.add(text)
-        events = self._parser.feed(text).events
-        self._count.see(events)
-        return events
-
-    def _feed_marker(self, token: int) -> Sequence[Event]:
-        """A marker, padding, or whatever follows an end token."""
-        vocabulary = self._vocabulary
-        if token < 0 or token == vocabulary.pad != vocabulary.eos:  # training labels are padded with -100
-            return ()
-        events: list[Event] = []
-        last, self._last = self._last, None
-        if last is not None and last not in (token, vocabulary.pad):
-            events += self._feed_text(last)
-        if broken := self._decoder.flush():
-            self._count.extend(broken)
-            events += self._parser.feed(broken).events
-        if token in self._end_tokens:
-            self._last = token
-        else:
-            events += self._feed_text(token)
-        return events
+        return self._reader.finish(reason)
 
 
 def _prompt_text(ids: list[int], vocabulary: Vocabulary) -> str:
     """The padding may be a token that also ends each turn of the prompt, so it is taken only from the two ends."""
-    kept = [at for at, token in enumerate(ids) if token >= 0 and token != vocabulary.pad]
-    return vocabulary.decode(ids[kept[0] : kept[-1] + 1]) if kept else ""
-
-
-def _listed(ids: Any) -> list[int]:
-    """The ids of one output, from an int, a list, an array or a batch of one row."""
-    listed = ids.tolist() if hasattr(ids, "tolist") else ids
-    if type(listed) is int:
-        return [listed]
-    try:
-        if not isinstance(listed, (str, bytes)):
-            return [*map(index, listed)]
-    except TypeError:
-        if isinstance(listed, list) and isinstance(listed[0], list):
-            if len(listed) > 1:
-                raise ValueError(f"the ids are a batch of {len(listed)} rows: make a TokenParser for each") from None
-            return _listed(listed[0])
-    raise TypeError(f"a TokenParser takes token ids, not {ids!r:.40}: for text, use pipeline.Parser")
+    ids = [token for token in ids if token >= 0]
+    start, end = 0, len(ids)
+    while start < end and ids[start] == vocabulary.pad:
+        start += 1
+    while start < end and ids[end - 1] == vocabulary.pad:
+        end -= 1
+    return vocabulary.decode(ids[start:end])

@@ -6,6 +6,7 @@ set -euo pipefail
 dir=${1:?usage: install-peers.sh DIR}
 pins="
 vllm==0.33.0 sglang==1.0.1 transformers==5.27.1
+tml-renderers==0.5.3 cohere-melody==0.15.3 deepseek-recipe==0.2.0
 torch==2.13.0
 aiohappyeyeballs==2.7.1 aiohttp==3.14.5 aiosignal==1.4.0 annotated-doc==0.0.7 annotated-types==0.9.0 anyio==4.17.0
 apache-tvm-ffi==0.1.11 attrs==26.1.0 blake3==1.0.12 cachetools==8.0.5 cbor2==6.4.0 certifi==2026.10.19.post1

@@ -37,8 +37,8 @@ def test_decoding_one_at_a_time_is_decoding_all_at_once(name):
     for _ in range(200):
         text = "".join(rng.choices(["a", " ", " .", "\n", "é", "日本語", "👩‍👩‍👧", "\ufffd", "𠜎"], k=30))
         ids = tokenizer.encode(text, add_special_tokens=False) + [rng.randrange(100, 260) for _ in range(20)]
-        decoder = Decoder(vocabulary)
-        assert "".join(map(decoder.decode, ids)) + decoder.flush() == vocabulary.decode(ids)
+        decoder, whole = Decoder(vocabulary), tokenizer.decode(ids, clean_up_tokenization_spaces=False)
+        assert "".join(map(decoder.decode, ids)) + decoder.flush() == vocabulary.decode(ids) == whole
 
 
 @pytest.mark.parametrize("tensors", ["pt", "np"])
