@@ -1,4 +1,4 @@
-"""unbraid against vLLM, SGLang and transformers. Run it with tests/benchmarks/run."""
+"""unbraid against vLLM, SGLang, transformers and the Rust parsers. Run it with tests/benchmarks/run."""
 
 import dataclasses
 import gc
@@ -14,7 +14,7 @@ from pathlib import Path
 
 import click
 
-from tests.benchmarks import correctness, interfaces, paths, workloads
+from tests.benchmarks import correctness, interfaces, paths, rust, workloads
 from tests.benchmarks.checkout import against_option, libraries_with
 from tests.benchmarks.peers import PEERS
 from tests.benchmarks.timing import race, table
@@ -139,7 +139,7 @@ def opening(libraries, rounds):
         yield [f"{count} tools", *cells(times, PATHS["inline"], libraries, 1)]
 
 
-_TABLES = [*PATHS, "open", "interfaces", "correct"]
+_TABLES = [*PATHS, "open", "interfaces", "rust", "correct"]
 _EXISTING = click.Path(exists=True, path_type=Path)
 
 
@@ -155,7 +155,8 @@ _EXISTING = click.Path(exists=True, path_type=Path)
 @click.option("--rounds", default=7, show_default=True)
 @click.option("--chart", metavar="FILE", help="Draw the inline table in this SVG or PNG file.")
 def main(wanted, names, formats, recording, cases, explain, against, seed, rounds, chart):
-    packages = ", ".join(f"{name} {version(name)}" for name in ("vllm", "sglang", "transformers", "trio"))
+    used = ("vllm", "sglang", "transformers", "trio", *(rust.PACKAGES if "rust" in wanted else ()))
+    packages = ", ".join(f"{name} {version(name)}" for name in used)
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores, seed {seed}; {packages}")
     libraries = libraries_with(against)
     for peer in PEERS.values():
@@ -178,6 +179,8 @@ def main(wanted, names, formats, recording, cases, explain, against, seed, round
         table("Opening a parser, µs", ["Tools", *libraries, *PEERS, "Lead"], opening(libraries, rounds))
     if "interfaces" in wanted:
         table("Other interfaces, µs", interfaces.HEADER, interfaces.rows(seed, rounds))
+    if "rust" in wanted:
+        rust.tables([name for name in names if name in workloads.NAMES] or CORE, seed, rounds)
     if "correct" in wanted:
         header = ["Outputs", "unbraid", *correctness.COLUMNS]
         table(
