@@ -2,51 +2,54 @@
 
 Every version of vLLM calls `register` in each of its processes, whatever its flags, and stops if that raises. So this
 module only tells vLLM where to find the name "unbraid". The rest of the package is private, and is imported when a flag
-asks for that name.
+asks for that name. Then `hooks` says whether this vLLM will do, whatever its number.
 """
 
 import logging
 from collections.abc import Callable
 from functools import cache, wraps
+from importlib import import_module
 from typing import Any
 
 _NAME = "unbraid"
-_TESTED = "0.33"  # 0.32 chooses a grammar before it shows a parser the prompt
-_PLUGIN = "pipeline.vllm.plugin"
+_HALVES = ("ReasoningHalf", "ToolHalf")
+_TESTED = "0.33 to 0.36"
 
 
 @cache
 def register() -> None:
     """Make the name "unbraid" known to vLLM. A second call changes nothing."""
     try:
-        from vllm import __version__ as version
         from vllm.reasoning import ReasoningParserManager
         from vllm.tool_parsers import ToolParserManager
 
-        is_tested = version.startswith(f"{_TESTED}.")
-        for manager, name in ((ReasoningParserManager, "ReasoningHalf"), (ToolParserManager, "ToolHalf")):
-            manager.register_lazy_module(_NAME, *((_PLUGIN, name) if is_tested else (__name__, "Untested")))
-        if is_tested:
-            from vllm.parser.parser_manager import ParserManager
+        for manager, half in zip((ReasoningParserManager, ToolParserManager), _HALVES, strict=True):
+            manager.register_lazy_module(_NAME, __name__, half)
+        from vllm.parser.parser_manager import ParserManager
 
-            ParserManager.get_parser = staticmethod(_unifying(ParserManager.get_parser))
+        ParserManager.get_parser = staticmethod(_unifying(ParserManager.get_parser))
     except Exception as error:
         logging.getLogger("vllm.unbraid").warning(
-            "the unbraid parsers are not available (%r). They need vLLM %s; for others use `unbraid serve`",
+            "the unbraid parsers are not available (%r). They are tested with vLLM %s; for others use `unbraid serve`",
             *(error, _TESTED),
         )
 
 
 def __getattr__(name: str) -> Any:
-    """vLLM looks up `Untested` at start-up. It would report any `Exception` as a parser that is not registered."""
-    if name != "Untested":
+    """vLLM looks up a half at start-up. It would report any `Exception` as a parser that is not registered."""
+    if name not in _HALVES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from vllm import __version__ as version
 
-    raise SystemExit(
-        f"unbraid's plugin was tested with vLLM {_TESTED}, and this is vLLM {version}. Install vLLM {_TESTED}, or "
-        "leave out the unbraid flags and put the gateway in front: unbraid serve --upstream http://127.0.0.1:8000/v1"
-    )
+    from pipeline.vllm.hooks import missing_hooks
+
+    if missing := missing_hooks():
+        raise SystemExit(
+            f"unbraid's plugin cannot run in vLLM {version}, which lacks {'; '.join(missing)}. Install vLLM {_TESTED}, "
+            "or leave out the unbraid flags and put the gateway in front: "
+            "unbraid serve --upstream http://127.0.0.1:8000/v1"
+        )
+    return getattr(import_module("pipeline.vllm.plugin"), name)
 
 
 def _unifying(get_parser: Callable[..., Any]) -> Callable[..., Any]:
@@ -60,4 +63,5 @@ def _unifying(get_parser: Callable[..., Any]) -> Callable[..., Any]:
                 return unify(joined)
         return joined
 
+    get_unified_parser.unifies = True  # type: ignore[attr-defined]
     return get_unified_parser

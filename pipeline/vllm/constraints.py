@@ -17,15 +17,17 @@ from pipeline.serving.serial import loads
 from pipeline.tokens.vocabulary import Vocabulary
 from pipeline.vllm.prompt import EnginePrompt
 from stages.dialects import Dialect
+from stages.tools import Tools
 
 _logger = init_logger("vllm.unbraid")
 _PLAIN_TOOL = [{"type": "function", "function": {"name": "f"}}]
+_ANY_ARGUMENTS = {"type": "object", "additionalProperties": True}
 
 
-def constrains_calls(asked: Request, prompt: EnginePrompt, level: Any) -> bool:
+def constrains_calls(tools: Tools, prompt: EnginePrompt, level: Any) -> bool:
     """`level` is the server's `--tool-strict-level`, or None."""
-    if asked.forced or not (asked.functions and (asked.strict or level)):
-        return asked.forced
+    if tools.must_call or not any(tool.strict or level for tool in tools.offered()):
+        return tools.must_call
     if prompt.shows_family and has_grammar(prompt.dialect, "auto"):
         return True
     _logger.warning_once("strict tools are not enforced: the prompt shows no family that has a grammar for them")
@@ -39,23 +41,27 @@ def has_grammar(dialect: Dialect, tool_choice: str) -> bool:
         return False
 
 
-def constraint(asked: Request, prompt: EnginePrompt, level: Any, is_gated: bool, answer_format: Any) -> Any:
+def constraint(request: Any, tools: Tools, prompt: EnginePrompt, level: Any, is_gated: bool) -> Any:
     """Behind the gate it is for the answer alone, and otherwise for the whole turn. Raises `GrammarError`.
 
-    `answer_format` is the client's own constraint, or None. A call that is not forced stays an alternative to it.
+    If the client has given the answer a format, a call that is not forced stays an alternative to it.
     """
+    all_are_strict = tools.must_call or level == ToolStrictLevel.PARAMETER
+    functions: list[dict[str, Any]] = [
+        {"function": {"name": name, "parameters": parameters if is_strict or all_are_strict else _ANY_ARGUMENTS}}
+        for name, parameters, is_strict in tools.offered()
+    ]
     if not has_grammar(prompt.dialect, "required"):
-        return StructuredOutputsParams(json=call_schema(asked))
-    tools = asked.offered
-    if not asked.forced and level != ToolStrictLevel.PARAMETER:
-        tools = [tool if tool["function"]["strict"] else _with_any_arguments(tool) for tool in tools]
+        return StructuredOutputsParams(json=call_schema(Request(messages=[{}], tools=functions)))
+    # Where text is free, a model that may not make its second call writes junk instead. vLLM drops that call anyway.
+    parallel = request.parallel_tool_calls is not False or not tools.must_call
     dialect, start = prompt.dialect, prompt.start
     if is_gated or prompt.place == "answer":
         dialect, start = _without_thinking(dialect), "content"
-    if answer_format is not None and not asked.forced:
-        calls = GrammarFormat(grammar=gbnf(tools, "required", dialect, start, asked.parallel))
+    if not tools.must_call and (answer_format := request.extract_structured_outputs()) is not None:
+        calls = GrammarFormat(grammar=gbnf(functions, "required", dialect, start, parallel))
         return _as_tag(OrFormat(elements=[calls, structured_outputs_to_format(answer_format)]))
-    text = gbnf(tools, asked.tool_choice, dialect, start, asked.parallel)
+    text = gbnf(functions, "required" if tools.must_call else "auto", dialect, start, parallel)
     # vLLM lets only a structural tag match special tokens, but only its xgrammar backend takes one.
     if _has_special_markers(prompt.vocabulary, dialect):
         return _as_tag(GrammarFormat(grammar=text))
@@ -74,7 +80,7 @@ def _as_tag(shape: Any) -> Any:
 
 @lru_cache(maxsize=256)
 def _has_special_markers(vocabulary: Vocabulary, dialect: Dialect) -> bool:
-    written = repr((dialect.think[:1], dialect.forms[:1]))
+    written = repr((dialect.think[:1], dialect.forms[:1], dialect.headers[:1]))
     return any(vocabulary.markers[token] in written for token in vocabulary.special)
 
 
@@ -82,7 +88,3 @@ def _has_special_markers(vocabulary: Vocabulary, dialect: Dialect) -> bool:
 def _without_thinking(dialect: Dialect) -> Dialect:
     """It is one object, because grammars are cached by their dialect."""
     return evolve(dialect, think=())
-
-
-def _with_any_arguments(tool: dict[str, Any]) -> dict[str, Any]:
-    return tool | {"function": tool["function"] | {"parameters": {"type": "object", "additionalProperties": True}}}

@@ -1,48 +1,63 @@
-"""One output of the engine, read and held to its request's terms.
+"""One output of the engine, read and held to its request.
 
-A plugin cannot ask the model again, as the gateway does. So where the model's only call has failed, the text of that
-call becomes the answer, and where a call was required, the request fails.
+A plugin cannot ask the model again, as the gateway does. So calls wait for the end, when it is known how the turn went.
+If one failed, its text joins the answer, with that of the calls that were withheld after it: the user sees them there,
+and so does the model on its next turn. Where a call was required, the request fails instead.
 """
 
 import logging
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Literal, TypeAlias
 
 from pipeline._inline import Parser
-from pipeline.serving.request import Request
-from pipeline.serving.terms import FAILED_CALLS, Terms
-from pipeline.serving.updates import Update
-from pipeline.tokens.labels import ReasoningCount
+from pipeline.tokens.labels import Labels
 from pipeline.tokens.vocabulary import Vocabulary
 from pipeline.vllm.pieces import Pieces
 from stages import Token
-from stages.events import ContentDelta, Event, Finished, Note, ReasoningDelta, Step
+from stages.events import ContentDelta, Event, Note, ToolCall
 from stages.options import OptionArguments
+from stages.tools import Tools
 
 # The model ended its turn; or a client's stop string or token cut it off, which vLLM also calls "stop"; or it ran out.
 Ending: TypeAlias = Literal["ended", "stopped", "ran out"]
 
+_NOT_RETURNED = ("withheld_call", "stranded_call")  # the notes that carry whole calls which the model meant
 _logger = logging.getLogger("vllm.unbraid")  # vLLM sets up only the loggers under its own
 
 
 class MissingCall(RuntimeError):
-    """The model did not make the call that the request required."""
+    """The model did not make the calls that the request required."""
 
 
 class EngineOutput:
-    def __init__(self, vocabulary: Vocabulary, asked: Request, options: OptionArguments) -> None:
-        self.count = ReasoningCount()
-        self._pieces, self._parser, self._terms = Pieces(vocabulary), Parser(**options), Terms(asked, insists=True)
-        self._is_forced = asked.forced
-        self._failed: list[Note] = []
-        self._has_answer = False
+    def __init__(self, vocabulary: Vocabulary, tools: Tools, options: OptionArguments) -> None:
+        self.labels = Labels()
+        self._pieces, self._parser, self._tools = Pieces(vocabulary), Parser(**options), tools
+        self._calls: list[ToolCall] = []
+        self._lost: list[str] = []  # the text of the calls that are not returned
+        self._empty_wrapper = ""
+        self._answer: list[str] = []
 
-    def read(self, text: str, ids: Sequence[int], ending: Ending | None) -> Sequence[Event]:
+    def read(self, text: str, ids: Sequence[int], ending: Ending | None) -> list[Event]:
         """Take a delta, with an `ending` if it is the last. Raises `MissingCall`."""
         events: list[Event] = []
+        for event in self._parse(text, ids, ending):
+            if type(event) is ToolCall:
+                self._calls.append(event)
+            elif type(event) is Note:
+                self._note(event)
+            else:
+                events.append(event)
+                if type(event) is ContentDelta:
+                    self._answer.append(event.text)
+        return [*events, *self._last_events(ending)] if ending else events
+
+    def _parse(self, text: str, ids: Sequence[int], ending: Ending | None) -> list[Event]:
+        events: list[Event] = []
+        pieces = self._pieces.cut(text, ids, ending is not None)
         plain = ""  # ordinary tokens go to the parser together
-        for piece in self._pieces.cut(text, ids, ending is not None):
-            self.count.add(piece)
+        for piece in pieces:
             if type(piece) is Token:
                 events += self._parser.feed(plain).events + self._parser.feed(piece).events
                 plain = ""
@@ -51,33 +66,32 @@ class EngineOutput:
         events += self._parser.feed(plain).events
         if ending:
             events += self._parser.finish("stop" if ending == "ended" else "length").events
-        self.count.see(events)
-        if ending == "stopped":
-            events[-1] = Finished("stop")
-        is_only_text = True
-        for event in events:
-            if type(event) is ContentDelta:
-                self._has_answer = True
-            elif type(event) is not ReasoningDelta:
-                is_only_text = False
-        # The terms are about calls. Text matters to them only if it follows a call that failed.
-        return events if is_only_text and not self._failed else self._held_to_terms(events)
-
-    def _held_to_terms(self, events: list[Event]) -> Sequence[Event]:
-        for event in events:
-            if type(event) is Note:
-                self._note(event)
-        allowed = self._terms.apply(Update(0, Step(tuple(events)))).step.events
-        if not self._terms.lost:
-            return allowed
-        if self._is_forced:
-            raise MissingCall("unbraid: tool_choice requires a call, and the model stopped without a valid one")
-        shown = [note.raw for note in self._failed if note.kind != "empty_wrapper" or not self._has_answer]
-        return (*allowed, ContentDelta("\n".join(["", *shown] if self._has_answer else shown)))
+        self.labels.pieces += pieces
+        self.labels.events += events
+        return events
 
     def _note(self, note: Note) -> None:
         """The model's text stays out of the log."""
-        if has_failed := note.kind in FAILED_CALLS:
-            self._failed.append(note)
-        level = logging.WARNING if has_failed or note.kind == "missing_call" else logging.DEBUG
+        if is_lost := note.failed or note.kind in _NOT_RETURNED:
+            self._lost.append(note.raw)
+        elif note.kind == "empty_wrapper":
+            self._empty_wrapper = note.raw
+        level = logging.WARNING if is_lost or note.kind == "missing_call" else logging.DEBUG
         _logger.log(level, "%s at character %d of the output", note.kind, note.offset)
+
+    def _last_events(self, ending: Ending) -> Sequence[Event]:
+        is_forced = self._tools.must_call
+        calls = list(takewhile(self._is_valid, self._calls)) if is_forced else self._calls
+        if ending == "ran out":  # vLLM tells the client so
+            return calls
+        if is_forced and (self._lost or not calls or calls != self._calls):
+            raise MissingCall("unbraid: tool_choice requires a call, and the model made none, or one that is not valid")
+        answer = "".join(self._answer)
+        shown = [raw for raw in self._lost if raw.strip() not in answer]  # some were given back as text
+        text = "\n".join(["", *shown] if answer else shown)
+        return [ContentDelta(text if text or answer or calls else self._empty_wrapper), *calls]
+
+    def _is_valid(self, call: ToolCall) -> bool:
+        """No grammar holds a call that the model makes before it has closed its reasoning."""
+        required = self._tools.schema(call.name).required
+        return self._tools.offers(call.name) and call.parsed_arguments.keys() >= set(required)

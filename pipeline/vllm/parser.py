@@ -7,11 +7,12 @@ from typing import Any
 from vllm.entrypoints.generate.base.protocol import DeltaFunctionCall, DeltaMessage, DeltaToolCall, FunctionCall
 from vllm.exceptions import GenerationError, VLLMValidationError
 from vllm.parser.abstract_parser import Parser
+from vllm.utils.mistral import is_mistral_tokenizer
 
 from pipeline.serving.chunks import marked_only
 from pipeline.serving.history import text_of
-from pipeline.serving.request import Request
-from pipeline.tokens.vocabulary import end_tokens, vocabulary_of
+from pipeline.tokens.roles import roles_of
+from pipeline.tokens.vocabulary import vocabulary_of
 from pipeline.vllm.constraints import constrains_calls, constraint, has_grammar, is_grammar
 from pipeline.vllm.gate import TOOL_NAMES
 from pipeline.vllm.output import Ending, EngineOutput, MissingCall
@@ -48,35 +49,36 @@ class UnbraidParser(Parser):  # type: ignore[misc]
         return EnginePrompt(self._vocabulary, input_ids).place == "answer"
 
     def adjust_request(self, request: Any) -> Any:
-        request.skip_special_tokens = False  # some models' markers are special tokens
+        # Some models' markers are special tokens. Mistral's tokenizer keeps its own anyway, and 0.33 garbles every
+        # character of several tokens if it is told to.
+        request.skip_special_tokens = is_mistral_tokenizer(self.model_tokenizer)
         if hasattr(request, "spaces_between_special_tokens"):
             request.spaces_between_special_tokens = False
         prompt, level = self._prompt, self.tool_strict_level
         try:
-            asked = self._asked(request)
-            is_gated = self._is_gated(asked, request)
-            if constrains_calls(asked, prompt, level):
-                answer_format = request.extract_structured_outputs()
-                request.structured_outputs = constraint(asked, prompt, level, is_gated, answer_format)
+            tools = self._tools(request)
+            is_gated = self._is_gated(tools, request)
+            if constrains_calls(tools, prompt, level):
+                request.structured_outputs = constraint(request, tools, prompt, level, is_gated)
                 setattr(request, "response_format" if hasattr(request, "response_format") else "text", None)
         except ValueError as error:
             raise VLLMValidationError(f"unbraid: {error}", parameter="tools") from None
         request._grammar_from_parser = not is_gated  # vLLM's switch for binding from the first token
         return request
 
-    def _is_gated(self, asked: Request, request: Any) -> bool:
+    def _is_gated(self, tools: Tools, request: Any) -> bool:
         """Whether the constraint waits for the end of the reasoning. If the model does not think, it never binds."""
         if self.reasoning_parser is None or not request.include_reasoning:
             return False
         if self._prompt.place == "fresh":  # only a grammar of ours has room for an optional think block
-            return self._will_think and self._has_format(asked, request)
+            return self._will_think and self._has_format(tools, request)
         return self._prompt.place == "reasoning"
 
-    def _has_format(self, asked: Request, request: Any) -> bool:
+    def _has_format(self, tools: Tools, request: Any) -> bool:
         """Whether the client gave the answer a format, before `adjust_request` or after it."""
         given = request.extract_structured_outputs()
-        is_ours = given and is_grammar(given) and constrains_calls(asked, self._prompt, self.tool_strict_level)
-        return bool(given and not is_ours and not asked.forced)
+        is_ours = given and is_grammar(given) and constrains_calls(tools, self._prompt, self.tool_strict_level)
+        return bool(given and not is_ours and not tools.must_call)
 
     def parse(
         self,
@@ -112,12 +114,12 @@ class UnbraidParser(Parser):  # type: ignore[misc]
         return DeltaMessage(**fields) if fields else None
 
     def count_reasoning_tokens(self, token_ids: Sequence[int]) -> int:
-        return self._output.count.tokens if self._output else 0
+        return self._output.labels.count_reasoning() if self._output else 0
 
     def _read(self, text: str, ids: Sequence[int], request: Any, is_last: bool) -> Sequence[Event]:
         if self._output is None or not self._is_streaming:
-            asked = self._asked(request)
-            self._output, self._ids = EngineOutput(self._vocabulary, asked, self._options(asked, request)), []
+            tools = self._tools(request)
+            self._output, self._ids = EngineOutput(self._vocabulary, tools, self._options(tools, request)), []
         self._is_streaming = not is_last
         self._ids += ids
         try:
@@ -125,26 +127,23 @@ class UnbraidParser(Parser):  # type: ignore[misc]
         except MissingCall as error:
             raise GenerationError(str(error)) from None  # a 500, which clients retry
 
-    def _asked(self, request: Any) -> Request:
-        """The request's tools and what it says of them. Under a null `tool_choice` vLLM drops every call."""
-        tools = Tools(request.tools, (self.tool_parser is not None and request.tool_choice) or "none")
-        return Request(
-            messages=[{}],
-            tools=[{"type": "function", "function": tool._asdict()} for tool in tools.offered()],
-            tool_choice="required" if tools.must_call else "auto",
-            parallel=request.parallel_tool_calls is not False,
-        )
+    def _tools(self, request: Any) -> Tools:
+        return Tools(request.tools, self._tool_choice(request))
 
-    def _options(self, asked: Request, request: Any) -> OptionArguments:
+    def _tool_choice(self, request: Any) -> Any:
+        """Where a null `tool_choice` gets this far, vLLM drops every call."""
+        return (self.tool_parser is not None and request.tool_choice) or "none"
+
+    def _options(self, tools: Tools, request: Any) -> OptionArguments:
         prompt = self._prompt
-        options: OptionArguments = {**prompt.options, "tools": asked.tools, "tool_choice": asked.tool_choice}
-        options["quotable"] = _quotable(request)
-        is_json_call = asked.forced and not has_grammar(prompt.dialect, "required")
-        if not (is_json_call or self._has_format(asked, request)):
+        options: OptionArguments = {**prompt.options, "tools": request.tools, "quotable": _quotable(request)}
+        options["tool_choice"] = self._tool_choice(request)
+        is_json_call = tools.must_call and not has_grammar(prompt.dialect, "required")
+        if not (is_json_call or self._has_format(tools, request)):
             return options
         # With no gate, JSON is written from the first token, even in a think block that the prompt opened.
-        is_json_only = is_json_call or not constrains_calls(asked, prompt, self.tool_strict_level)
-        start = "content" if is_json_only and not self._is_gated(asked, request) else prompt.start
+        is_json_only = is_json_call or not constrains_calls(tools, prompt, self.tool_strict_level)
+        start = "content" if is_json_only and not self._is_gated(tools, request) else prompt.start
         return {
             **options,
             "prompt": None,
@@ -160,7 +159,7 @@ class UnbraidParser(Parser):  # type: ignore[misc]
             budget = next(filter(None, map(request.model_dump(include=set(names)).get, names)), None)
             is_full = budget and len(self.model_tokenizer.encode(text, add_special_tokens=False)) >= budget
             return "ran out" if is_full else "stopped" if stops else "ended"
-        has_ended = ids[-1] in end_tokens(self._vocabulary, self._prompt.dialect) and not request.ignore_eos
+        has_ended = ids[-1] in roles_of(self._vocabulary, self._prompt.dialect).ends_if_last and not request.ignore_eos
         written = self._vocabulary.decode(ids[: len(ids) - has_ended]) if stops else ""
         if any(stop in written for stop in stops):
             return "stopped"

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from pipeline.tokens.vocabulary import Decoder, Vocabulary
 from stages import Token
 
+_LEFT_OUT = "[CALL_ID]"  # by vLLM's Mistral tokenizer. It is put back, or a call's id would be part of its name
 _DRIFT = 4  # characters. vLLM keeps the space of a first token, and may write a broken character its own way
 
 
@@ -35,10 +36,13 @@ class Pieces:
             elif len(text) - at < len(piece) and piece.startswith(text[at:]):
                 break
             elif type(piece) is Token:
-                if (found := text.find(piece, at)) < 0:
+                if (found := text.find(piece, at)) >= 0:
+                    pieces += [text[at:found], piece]
+                    at = found + len(piece)
+                elif piece == _LEFT_OUT:
+                    pieces.append(piece)
+                else:
                     break
-                pieces += [text[at:found], piece]
-                at = found + len(piece)
             else:  # vLLM decoded it otherwise, or put something before it
                 found = text.find(piece, at, at + len(piece) + _DRIFT)
                 pieces.append(text[at : found + len(piece)] if found >= 0 else "")

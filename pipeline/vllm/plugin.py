@@ -48,6 +48,7 @@ class ReasoningHalf(_Half, ReasoningParser):  # type: ignore[misc]
         self._vocabulary = vocabulary_of(tokenizer)
         self._tool_names = (kwargs.get("chat_template_kwargs") or {}).get(TOOL_NAMES, ())
         self._gate: Gate | None = None
+        self._step = 0  # how many tokens of an announced step the next question is about
 
     @property
     def reasoning_start_str(self) -> str | None:
@@ -65,8 +66,16 @@ class ReasoningHalf(_Half, ReasoningParser):  # type: ignore[misc]
     def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
         return EnginePrompt(self._vocabulary, input_ids).place == "answer"
 
+    def find_reasoning_end(self, token_ids: Sequence[int]) -> None:
+        """Since 0.35 the engine shows a step's tokens here. Given no answer, it asks about each, the last first.
+
+        Those questions name only one token as new, although all of the step may be drafts.
+        """
+        self._step = len(token_ids)
+
     def is_reasoning_end_streaming(self, input_ids: Sequence[int], delta_ids: Iterable[int]) -> bool:
-        settled = len(input_ids) - len(list(delta_ids))
+        settled = len(input_ids) - max(len(list(delta_ids)), self._step)
+        self._step = max(self._step - 1, 0)
         if self._gate is None:
             self._gate = Gate(EnginePrompt(self._vocabulary, input_ids[:settled]), self._tool_names)
         return self._gate.is_open(input_ids, settled)

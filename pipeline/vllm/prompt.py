@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Literal
 
 from pipeline.tokens.vocabulary import Vocabulary
@@ -12,10 +12,10 @@ from stages.options import OptionArguments, Options
 from stages.prompts import ending
 
 _ONLY_ROLE = re.compile(r"(?:assistant|model|.{0,32}\n)?\s*")  # what a template may write after its last marker
-_BLOCK = 1024  # tokens
 
 
 def served_dialect() -> Dialect:
+    """The one place where the plugin chooses its dialect. Each prompt may then narrow that to one family."""
     name = os.environ.get("UNBRAID_DIALECT") or "auto"
     try:
         return resolve(name)
@@ -31,8 +31,7 @@ class EnginePrompt:
         # What every parser of the output is given.
         self.options: OptionArguments = {"dialect": served_dialect(), "marker_tokens": vocabulary.marker_tokens}
         if ids:
-            blocks = (tuple(ids[start : start + _BLOCK]) for start in range(0, len(ids), _BLOCK))
-            self.options["prompt"] = "".join([_decoded(vocabulary, block) for block in blocks])
+            self.options["prompt"] = vocabulary.decode(ids)
         else:
             self.options["start"] = "unknown"
         read = Options(**self.options)
@@ -54,9 +53,3 @@ class EnginePrompt:
         while begun and self.ids[begun - 1] not in self.vocabulary.markers:
             begun -= 1
         return "fresh" if _ONLY_ROLE.fullmatch(self.vocabulary.decode(self.ids[begun:])) else "answer"
-
-
-@lru_cache(maxsize=256)
-def _decoded(vocabulary: Vocabulary, block: tuple[int, ...]) -> str:
-    """An agent sends the same long prompt again and again. A character that two blocks share is lost, but no marker."""
-    return vocabulary.decode_in_text(block)

@@ -5,9 +5,11 @@ with its masks, the stop check and the detokenizer.
 """
 
 import asyncio
+import inspect
 import json
 from functools import cache
 
+from msgspec import msgpack
 from vllm.config import DeviceConfig, StructuredOutputsConfig, VllmConfig
 from vllm.engine.arg_utils import EngineArgs
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
@@ -44,16 +46,27 @@ class Refused(Exception):
 
 
 @cache
-def model_config(folder):
+def model_config(folder, tokenizer_mode):
     """Making `EngineArgs` is what loads vLLM's plugins."""
-    return EngineArgs(model=folder).create_model_config()
+    return EngineArgs(model=folder, tokenizer_mode=tokenizer_mode).create_model_config()
+
+
+def _sent(value):
+    """As the engine's process gets it."""
+    return msgpack.decode(msgpack.encode(value), type=type(value))
+
+
+def _made(kind, *args, **flags):
+    """Each version is given the flags that it has."""
+    taken = inspect.signature(kind).parameters
+    return kind(*args, **{name: flag for name, flag in flags.items() if name in taken})
 
 
 class Engine:
     errored = False
 
-    def __init__(self, folder, reasoning_parser, backend):
-        self.model_config = model_config(folder)
+    def __init__(self, folder, reasoning_parser, backend, tokenizer_mode="auto"):
+        self.model_config = model_config(folder, tokenizer_mode)
         self.vllm_config = VllmConfig(
             model_config=self.model_config,
             device_config=DeviceConfig("cpu"),
@@ -64,6 +77,7 @@ class Engine:
         self.tokenizer = self.renderer.tokenizer
         self.manager = StructuredOutputManager(self.vllm_config)
         self.write = None  # from a prompt to the model's output, as text or ids, and how many tokens come in a step
+        self.wrong_drafts = []  # proposed before each step, and taken back
         self.masked = []  # for each token of the last output, whether a grammar narrowed the choice
 
     def check_admission(self, count):
@@ -71,17 +85,19 @@ class Engine:
 
     async def generate(self, prompt, params, request_id, reasoning_ended=None, reasoning_parser_kwargs=None, **_):
         core = self.input_processor.process_inputs(request_id, prompt, params, ("generate",))
-        core.reasoning_ended, core.reasoning_parser_kwargs = reasoning_ended, reasoning_parser_kwargs
+        core.reasoning_ended, core.reasoning_parser_kwargs = reasoning_ended, _sent(reasoning_parser_kwargs)
         self.input_processor.assign_request_id(core)
+        core.sampling_params = _sent(core.sampling_params)  # which is when it takes in the model's own stop tokens
         request, outputs = (
             Request.from_engine_core_request(core, None),
-            OutputProcessor(self.tokenizer, log_stats=False),
+            _made(OutputProcessor, self.tokenizer, log_stats=False, collect_stats=False),
         )
         text = self.tokenizer.decode(core.prompt_token_ids)
         outputs.add_request(core, text)
         written, size = self.write(text)
         ids = self.tokenizer.encode(written, add_special_tokens=False) if isinstance(written, str) else written
-        script = [*ids, self.tokenizer.eos_token_id]
+        is_ended = ids and ids[-1] in core.sampling_params.all_stop_token_ids
+        script = ids if is_ended else [*ids, self.tokenizer.eos_token_id]
         self.manager.grammar_init(request)
         while request.use_structured_output and not request.structured_output_request.is_grammar_ready:
             await asyncio.sleep(0.002)
@@ -98,11 +114,10 @@ class Engine:
     def _step(self, request, tokens):
         """One token is sampled under its mask. Several are drafts, which the manager checks."""
         if request.use_structured_output:
+            self._allowed(request, self.wrong_drafts)
             row = self.manager.grammar_bitmask({"": request}, [""], {})[0]
             self.masked.append(bool((row != -1).any()))
-            allowed = (
-                self.manager.validate_tokens(request, tokens) if row[tokens[0] // 32] >> tokens[0] % 32 & 1 else []
-            )
+            allowed = self._allowed(request, tokens) if row[tokens[0] // 32] >> tokens[0] % 32 & 1 else []
             if allowed != tokens:
                 raise Refused(self.tokenizer.decode([*request.output_token_ids, *allowed]))
         new = []
@@ -114,10 +129,24 @@ class Engine:
         assert self.manager.accept_tokens(request, new)
         return new
 
+    def _allowed(self, request, drafts):
+        """Since 0.34 the manager keeps the first draft that it refuses, so one more is added and the last left out."""
+        if hasattr(self.manager, "validate_tokens"):
+            return self.manager.validate_tokens(request, drafts)
+        return self.manager.trim_spec_tokens(request, [*drafts, 0])[:-1]
+
 
 class Server:
-    def __init__(self, folder, reasoning_parser="unbraid", tool_parser="unbraid", backend="auto", **more_flags):
-        self.engine = engine = Engine(folder, reasoning_parser, backend)
+    def __init__(
+        self,
+        folder,
+        reasoning_parser="unbraid",
+        tool_parser="unbraid",
+        backend="auto",
+        tokenizer_mode="auto",
+        **more_flags,
+    ):
+        self.engine = engine = Engine(folder, reasoning_parser, backend, tokenizer_mode)
         flags = {
             "reasoning_parser": reasoning_parser,
             "tool_parser": tool_parser,
@@ -128,9 +157,9 @@ class Server:
             **more_flags,
         }
         self.models = models = OpenAIServingModels(engine, [BaseModelPath(MODEL, folder)])
-        self.renderer = renderer = OnlineRenderer(engine.model_config, engine.renderer, **flags)
-        self.chat_handler = OpenAIServingChat(engine, models, "assistant", online_renderer=renderer, **flags)
-        self._responses = OpenAIServingResponses(engine, models, renderer, **flags)
+        self.renderer = renderer = _made(OnlineRenderer, engine.model_config, engine.renderer, **flags)
+        self.chat_handler = _made(OpenAIServingChat, engine, models, "assistant", online_renderer=renderer, **flags)
+        self._responses = _made(OpenAIServingResponses, engine, models, renderer, **flags)
 
     def encode(self, text):
         return self.engine.tokenizer.encode(text, add_special_tokens=False)
@@ -138,7 +167,8 @@ class Server:
     def _prepare(self, output, size, start, example, body):
         self.engine.write = lambda prompt: (output, size or 1)
         extra = {"ending": ENDINGS.get(start, start), "example": example, **body.pop("chat_template_kwargs", {})}
-        return {"model": MODEL, "stream": size is not None, "chat_template_kwargs": extra, **body}
+        settings = {} if start is None else {"chat_template_kwargs": extra}  # Mistral's tokenizers take none
+        return {"model": MODEL, "stream": size is not None, **settings, **body}
 
     def _ask(self, create, request):
         async def ask():

@@ -157,4 +157,4 @@ def test_a_vllm_of_another_shape_is_left_to_start(monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "vllm", SimpleNamespace(__version__="9.0.0"))
     with caplog.at_level(logging.WARNING):
         pipeline.vllm.register.__wrapped__()
-    assert "need vLLM 0.33" in caplog.text
+    assert "tested with vLLM 0.33" in caplog.text

@@ -1,6 +1,8 @@
 """The plugin inside the real vLLM package. Run with tests/pipeline/vllm/run."""
 
+import itertools
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -23,6 +25,7 @@ CALL, MADE = xml("tide", ARGUMENTS), [{"name": "tide", "arguments": ARGUMENTS}]
 THOUGHT = f"I could write <tool_call> or end with `</think>` here. A draft:\n{xml('ping', {})}\nNo, the other."
 STRICT = [{**TOOLS[0], "function": TOOLS[0]["function"] | {"strict": True}}, TOOLS[1]]
 EXAMPLE = xml("name", {"key": "value"})  # with which a prompt shows its family
+BROKEN = '<tool_call>\n{"name": "tide", "arguments": {"port": Oban + 1}}\n</tool_call>'
 every_delivery = pytest.mark.parametrize("size", [None, 1, 4], ids=["whole", "one", "four"])
 
 
@@ -54,6 +57,7 @@ def test_field_case(server, case, size):
     tools = {"tools": case["tools"], "tool_choice": case["tool_choice"]} if case["tools"] else {}
     for start in ["reasoning"] if case["start"] == "reasoning" else ["content", "fresh"]:
         reply = server.chat(case["text"], size, start, **tools, **budget)
+        assert not reply.error
         assert json.dumps({key: getattr(reply, key) for key in case["expect"]}) == json.dumps(case["expect"])
 
 
@@ -156,8 +160,11 @@ def test_a_response_format_binds_the_whole_answer(server, start):
 @every_delivery
 @pytest.mark.parametrize("choice", ["none", None])
 def test_markup_stays_text_when_calls_are_off(server, choice, size):
+    from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+
+    is_auto = ChatCompletionRequest(messages=[], tools=TOOLS, tool_choice=choice).tool_choice == "auto"  # a later null
     reply = server.chat(CALL, size, "content", tools=TOOLS, tool_choice=choice)
-    assert (reply.content, reply.calls) == (CALL, [])
+    assert (reply.content, reply.calls) == (("", MADE) if is_auto else (CALL, []))
 
 
 @every_delivery
@@ -249,16 +256,53 @@ def test_a_turn_that_ends_in_reasoning_does_not_escape_a_forced_call(server, siz
 
 @every_delivery
 def test_a_turn_whose_only_call_failed_is_not_empty(server, size):
-    broken = '<tool_call>\n{"name": "tide", "arguments": {"port": Oban + 1}}\n</tool_call>'
     for output, more, answer in (
-        (f"Hm.</think>{broken}", {}, broken),
+        (f"Hm.</think>{BROKEN}", {}, BROKEN),
+        ("Hm.</think><tool_call></tool_call>", {}, "<tool_call></tool_call>"),
         (f"Hm.\n{CALL}\n</think>\n\n", {}, CALL),
         (f"Hm.</think>{CALL}", {"stop": ["Oban"]}, CALL.partition("Oban")[0]),
     ):
         reply = server.chat(output, size, tools=TOOLS, **more)
         assert (reply.content.strip(), reply.calls, reply.finish) == (answer.strip(), [], "stop")
-    reply = server.chat(f"Hm.</think>{broken}\n{CALL}", size, tools=TOOLS)
-    assert (reply.content, reply.calls) == ("", MADE)
+
+
+@every_delivery
+def test_half_a_turn_is_never_returned_in_silence(server, size, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("vllm.unbraid"), "handlers", [caplog.handler])
+    reply = server.chat(f"Hm.</think>Both.\n{CALL}\n{BROKEN}", size, tools=TOOLS)
+    assert (reply.content, reply.calls) == (f"Both.\n{BROKEN}", MADE)
+    assert "malformed_call" in caplog.text and "Oban" not in caplog.text
+    reply = server.chat(f"Hm.</think>{BROKEN}\n{CALL}", size, tools=TOOLS)
+    assert BROKEN in reply.content and (CALL in reply.content) + len(reply.calls) == 1
+    tools = [{"type": "function", **each["function"]} for each in TOOLS]
+    message, call = server.respond(f"{CALL}\n{BROKEN}", size, "content", tools=tools)
+    assert (message["content"][0]["text"], call["name"]) == (BROKEN, "tide")
+
+
+@every_delivery
+def test_half_a_forced_turn_fails_whole(server, size):
+    for calls in itertools.permutations([CALL, xml("tide", {"days": 2})]):
+        reply = server.chat("So:\n" + "\n".join(calls), size, tools=TOOLS, tool_choice="required")
+        assert "requires a call" in reply.error and not reply.calls, calls
+
+
+@every_delivery
+def test_one_call_is_returned_where_only_one_is_wanted(server, size):
+    output, tools = f"{CALL}\n{xml('ping', {})}", [{"type": "function", **each["function"]} for each in TOOLS]
+    for offered in (TOOLS, STRICT):
+        assert server.chat(output, size, "content", EXAMPLE, tools=offered, parallel_tool_calls=False).calls == MADE
+    items = server.respond(output, size, "content", tools=tools, parallel_tool_calls=False)
+    assert [item["name"] for item in items] == ["tide"]
+
+
+@pytest.mark.parametrize("size", [1, 4])
+@pytest.mark.parametrize("drafts", ["\n</think>\n\nHello", "```\n</think>", " `</think>` and"])
+def test_drafts_that_the_engine_takes_back_do_not_move_the_gate(server, monkeypatch, drafts, size):
+    monkeypatch.setattr(server.engine, "wrong_drafts", server.encode(drafts))
+    thought = f"{THOUGHT}\n</think>"
+    assert server.chat(f"{thought}\n\n{CALL}", size, tools=TOOLS, tool_choice="required").calls == MADE
+    steps = range(0, len(server.encode(f"{thought}\n\n{CALL}")) + 1, size)
+    assert server.engine.masked == [position >= len(server.encode(thought)) for position in steps]
 
 
 @every_delivery
@@ -371,24 +415,38 @@ validate_api_server_args(make_arg_parser(FlexibleArgumentParser()).parse_args(fl
     assert result.returncode == 0, result.stderr
 
 
-@pytest.mark.parametrize("version", ["0.27.0", "0.32.0"])
-def test_another_version_is_not_harmed_and_refuses_the_flags(version):
-    """`run` installs these beside the tested one."""
-    code = """
+def start_up(before="", **env):
+    """What a new process prints when it looks up another parser, and then each of ours."""
+    code = f"""
+import vllm
+from vllm.parser.abstract_parser import Parser
 from vllm.parser.parser_manager import ParserManager
 from vllm.plugins import load_general_plugins
-before = ParserManager.get_parser
+{before}
 load_general_plugins()
-assert ParserManager.get_parser == before and ParserManager.get_parser("hermes", "qwen3", True)
-print("unharmed")
+print(ParserManager.get_parser("hermes", "qwen3", True).tool_parser_cls.__module__)
 for flags in ("unbraid", None, True), (None, "unbraid"):
     try:
-        ParserManager.get_parser(*flags)
+        print(ParserManager.get_parser(*flags).__name__)
     except SystemExit as refusal:
         print(refusal)
 """
-    env = {**os.environ, "VLLM_TARGET_DEVICE": "cpu", "PYTHONPATH": f"{sys.prefix}/vllm-{version}"}
+    env = {**os.environ, "VLLM_TARGET_DEVICE": "cpu", "VLLM_LOGGING_STREAM": "ext://sys.stderr", **env}
     result = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True, check=False)
-    assert "unharmed" in result.stdout, result.stderr
-    assert result.stdout.count(f"tested with vLLM 0.33, and this is vLLM {version}") == 2
-    assert "unbraid serve" in result.stdout
+    assert result.returncode == 0, result.stderr
+    other, *ours = result.stdout.splitlines()
+    assert other == "vllm.tool_parsers.hermes_tool_parser" and len(ours) == 2 and ours[0] == ours[1]
+    return ours[0]
+
+
+@pytest.mark.parametrize("version", ["0.27.0", "0.32.0"])
+def test_an_earlier_version_is_not_harmed_and_refuses_the_flags(version):
+    """`run` installs these beside the tested ones."""
+    refusal = start_up(PYTHONPATH=f"{sys.prefix}/vllm-{version}")
+    assert f"cannot run in vLLM {version}, which lacks" in refusal and "unbraid serve" in refusal
+
+
+def test_a_later_version_is_judged_by_its_hooks():
+    assert start_up("vllm.__version__ = '1.4.0'") == "UnbraidParser"
+    assert "lacks Parser.set_prompt_token_ids(prompt_token_ids)." in start_up("del Parser.set_prompt_token_ids")
+    assert "lacks Parser.parse(model_output, " in start_up("Parser.parse = lambda self, text, request, why: None")
