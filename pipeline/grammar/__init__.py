@@ -6,9 +6,11 @@ the same `tools`, `dialect` and `start`. The modules in this package are private
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from threading import Lock
 from typing import Any, NamedTuple
 
-from pipeline.grammar._cache import Cache
+from cachetools import LRUCache, cached
+
 from pipeline.grammar._calls import Calls
 from pipeline.grammar._errors import GrammarError
 from pipeline.grammar._layout import layout_of
@@ -21,7 +23,7 @@ from stages.tools import Tool, ToolChoice
 
 __all__ = ["GrammarError", "gbnf", "lark"]
 
-_CACHE = Cache(most=32 * 2**20)
+_MOST_KEPT = 32 * 2**20  # characters of tools and grammars
 
 
 def gbnf(
@@ -72,18 +74,22 @@ class _Wanted(NamedTuple):
     tokens: tuple[tuple[str, int | None], ...] | None  # None for GBNF
 
 
+class _Outcome(NamedTuple):
+    text: str  # the grammar, or why there is none
+    is_refusal: bool
+    cost: int  # of keeping it
+
+
 def _options(
     tools: Sequence[Tool], choice: ToolChoice, dialect: str | Dialect, start: Start | None, prompt: str | None
 ) -> Options:
-    if choice == "none":
-        raise GrammarError("tool_choice='none' allows no call, so it needs no grammar")
     start = "unknown" if start is None and prompt is None else start
     return Options(tools=tools, tool_choice=choice, dialect=dialect, start=start, prompt=prompt)
 
 
 def _grammar(options: Options, parallel: bool, tokens: tuple[tuple[str, int | None], ...] | None) -> str:
     if not options.tools:
-        raise GrammarError("there are no tools that the model may call")
+        raise GrammarError("there are no tools, or tool_choice allows no call, so no grammar is needed")
     try:  # a grammar is written from this text alone, so that it is safe to keep
         tools = json.dumps([(tool.name, tool.parameters) for tool in options.tools.offered()], default=_as_dict)
     except RecursionError:
@@ -91,7 +97,20 @@ def _grammar(options: Options, parallel: bool, tokens: tuple[tuple[str, int | No
     except (TypeError, ValueError) as error:
         raise GrammarError(f"a tool's schema is not JSON: {error}") from None
     wanted = _Wanted(options.dialect, options.start, options.tools.must_call, bool(parallel), tokens)
-    return _CACHE.get(tools, wanted, lambda: _written(tools, wanted))
+    outcome = _outcome(tools, wanted)
+    if outcome.is_refusal:
+        raise GrammarError(outcome.text)
+    return outcome.text
+
+
+@cached(LRUCache(_MOST_KEPT, lambda outcome: outcome.cost), lock=Lock())
+def _outcome(tools: str, wanted: _Wanted) -> _Outcome:
+    """An agent sends the same tools with every turn. A refusal is kept too, since it may have taken as long."""
+    try:
+        text, is_refusal = _written(tools, wanted), False
+    except GrammarError as error:
+        text, is_refusal = str(error), True
+    return _Outcome(text, is_refusal, len(tools) + len(text) + 4096)  # the last bounds the number of small ones
 
 
 def _as_dict(value: object) -> dict[Any, Any]:

@@ -1,11 +1,11 @@
 """A grammar is written once for a set of tools."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from pipeline import grammar
-from pipeline.grammar._cache import Cache
 from tests.pipeline.grammar.engine import tool
 
 
@@ -22,24 +22,36 @@ def test_prompts_that_show_the_same_share_a_grammar():
     assert first is second
 
 
-def test_what_was_used_longest_ago_goes_first():
-    cache, built = Cache(most=30_000), []
+@pytest.fixture
+def written(monkeypatch):
+    """The tools of each grammar that is written. One for `big` is 12 Mi characters long, and `bad` has none."""
+    asked = []
+
+    def write(tools, wanted):
+        asked.append(name := json.loads(tools)[0][0])
+        if name == "bad":
+            raise grammar.GrammarError("no")
+        return name * 3 * 2**20 if name.startswith("big") else name
+
+    monkeypatch.setattr(grammar, "_written", write)
+    yield asked
+    grammar._outcome.cache_clear()
+
+
+def test_what_was_used_longest_ago_goes_first(written):
     for name in "abacab":
-        cache.get(name, None, lambda name=name: built.append(name) or "x" * 10_000)
-    assert built == list("abcb")
+        grammar.gbnf([tool(f"big{name}")])
+    assert written == ["biga", "bigb", "bigc", "bigb"]
 
 
-def test_a_refusal_is_kept_too():
-    def refuse():
-        raise grammar.GrammarError("no")
-
-    cache = Cache(most=30_000)
-    for build in (refuse, lambda: "root"):
+def test_a_refusal_is_kept_too(written):
+    for _ in range(2):
         with pytest.raises(grammar.GrammarError, match="no"):
-            cache.get("tools", None, build)
+            grammar.gbnf([tool("bad")])
+    assert written == ["bad"]
 
 
-def test_threads_get_their_own_answers():
-    cache, names = Cache(most=20_000), [str(number % 7) for number in range(500)]
+def test_threads_get_their_own_answers(written):
+    names = [f"thread{number % 7}" for number in range(500)]
     with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(lambda name: cache.get(name, None, lambda: name * 2), names)) == [n * 2 for n in names]
+        assert list(pool.map(lambda name: grammar.gbnf([tool(name)]), names)) == names
