@@ -5,7 +5,7 @@ import re
 from attrs import evolve, frozen
 
 from pipeline.grammar._errors import GrammarError
-from pipeline.grammar._speller import filled, lead, leads, spelt, verbatim
+from pipeline.grammar._speller import filled, lead, leads, respaced, spelt, verbatim
 from pipeline.grammar._text import CDATA
 from stages.dialects import BareObject, Call, Dialect, Elements, Envelope, Form, Headers, JsonObject, Tagged
 
@@ -125,10 +125,11 @@ def _body(form: Form, call: Call, gap: str) -> BodyLayout:
     if not isinstance(body, Tagged):
         raise GrammarError("its arguments are neither tagged values nor an object")
     starts = [call.head] if lead(call.head) else form.opener[:1]  # of a call inside a value
+    markers = [body.key, body.closer, *starts, *call.end[:1], *form.closer[:1], *[CDATA] * body.cdata]
     return TagLayout(
         key=gap + spelt(body.key) + "\n" * body.padded,
         closer=spelt(body.closer),
-        reserved=leads([body.key, body.closer, *starts, *call.end[:1], *form.closer[:1], *[CDATA] * body.cdata]),
+        reserved=respaced(leads(markers)),
         mid_line=leads([body.closer, *call.end[:1]]) if body.padded else (),
         padding="\n" * body.padded,
         string_type=body.string_type if "{type}" in body.key else None,

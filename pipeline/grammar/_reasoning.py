@@ -4,6 +4,7 @@ from pipeline.grammar._rules import Gbnf, Loose, Segment, either
 from pipeline.grammar._speller import Speller, filled, leads, spelt
 from pipeline.grammar._text import BLANKS, FreeText
 from stages.dialects import Dialect
+from stages.dialects.common import THINK
 from stages.options import Start
 
 _QUOTES = "`\"'"
@@ -20,12 +21,12 @@ def reasoning(speller: Speller, dialect: Dialect, start: Start, trigger: str = "
     others = dialect.think[1:]
     known = [think, *(each for each in others if not each.paired)]
     words = leads(marker for each in known for marker in each.closer)
-    if start == "unknown":  # an opener in mid-text would tell the parser that what came before it was no reasoning
-        # One that starts with a letter is left alone, since a tail at every such letter would be slow.
-        words += leads(each.opener for each in known if not each.opener[0].isalpha())
+    # An opener in mid-text would make a quotation of all up to the closer, and `<think>` does so in any dialect. One
+    # that starts with a letter is left alone, since a tail at every such letter would be slow.
+    words += leads(each.opener for each in (*known, THINK) if not each.opener[0].isalpha())
     text = FreeText(rules, words)
     # The parser always takes these for quotations. Any other closer ends the reasoning.
-    quotable = [closer, opener] if start == "unknown" else [closer]
+    quotable = (closer, opener)
     quoted = either(*(rules.literal(f" {mark}{filled(marker)}{mark}") for mark in _QUOTES for marker in quotable))
     # Prose may start with a quote mark, so an engine with no lexer could take a quoted closer for the end.
     looks_behind = before_prose and isinstance(rules, Gbnf)
@@ -35,9 +36,7 @@ def reasoning(speller: Speller, dialect: Dialect, start: Start, trigger: str = "
     # An output that starts with one of these is read as another family's.
     foreign = [word for word in leads(each.opener for each in others) if word not in leads([think.opener])]
     foreign += [word for each in dialect.headers for word in (each.start, each.channel, each.recipient) if word]
-    beginnings: list[list[Segment]] = []
-    if start != "reasoning":
-        beginnings.append([Loose(blanks + "{0,2}"), *speller.parts("{choice}" + opener), thought])
+    beginnings: list[list[Segment]] = [[Loose(blanks + "{0,2}"), *speller.parts("{choice}" + opener), thought]]
     if start == "unknown":
         beginnings.append([Loose(f"{blanks}* {text.start(not_words=[*foreign, *filter(None, [trigger])])} {more}")])
     elif start == "reasoning":

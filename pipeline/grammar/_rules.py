@@ -8,7 +8,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
-from itertools import groupby
+from itertools import count, groupby, takewhile
 from typing import ClassVar, NamedTuple, TypeAlias
 
 from pipeline.grammar._errors import GrammarError
@@ -85,19 +85,26 @@ class Rules(ABC):
         return self.phrase(*parts, kind="key")
 
     def phrase(self, *parts: Segment, kind: str = "text") -> str:
-        """These in a row, as one lexeme. If tokens are among them, also as those tokens with lexemes between."""
-        whole, pieces = self.joined(parts), self.cut(*parts)
-        if not pieces:
-            return self.lexeme(kind, whole)
-        return self.rule(kind, self.lexeme(kind, whole), pieces)
+        """These in a row, as one lexeme. If tokens are among them, also as those tokens with lexemes between.
 
-    def cut(self, *parts: Segment) -> str:
-        """These in a row, with each token by its name, or "" if they hold none. A token cannot be part of a lexeme."""
+        A model that has spelt one marker may go on in tokens. Where only text could follow, llguidance would cut it
+        into tokens itself, and then fail at the next marker.
+        """
+        whole = self.lexeme(kind, self.joined(parts))
+        pieces = list(takewhile(bool, (self.cut(*parts, spelt=number) for number in count())))
+        return self.rule(kind, whole, *pieces) if pieces else whole
+
+    def cut(self, *parts: Segment, spelt: int = 0) -> str:
+        """These in a row, with each token but the first `spelt` by its name, or "" if that leaves none.
+
+        A token cannot be part of a lexeme.
+        """
         stretches: list[list[Segment]] = [[]]
         tokens = []
         for part in _merged(parts) if self._tokens else ():
             for index, piece in enumerate(self._any_token.split(part) if isinstance(part, str) else [part]):
-                if isinstance(piece, str) and index % 2:
+                spelt -= index % 2
+                if isinstance(piece, str) and index % 2 and spelt < 0:
                     tokens.append(self._tokens[piece])
                     stretches.append([])
                 elif piece:

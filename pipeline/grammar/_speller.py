@@ -63,6 +63,17 @@ def leads(markers: Iterable[str]) -> tuple[str, ...]:
     return tuple(filter(None, dict.fromkeys(found)))
 
 
+def respaced(words: Iterable[str]) -> tuple[str, ...]:
+    """These leads, and the starts of their other spellings: the parser takes any blanks for a space, and any quotes."""
+    found: list[str] = []
+    for word in words:
+        before, space, after = word.partition(" ")
+        after = after.removesuffix('"')
+        rests = (f" {after}", after, "\t", "\r", "\n", "  ", " \t", " \r", " \n") if space else ("",)
+        found += [before + rest for rest in rests]
+    return tuple(found)
+
+
 class Speller:
     """Writes spelt markers into one grammar. Every field is bounded, so that a model cannot stay in it for ever."""
 

@@ -67,7 +67,7 @@ class Family:
 
         names, letters, vocabulary = {token: text for text, token in self.added.items()}, bytes_to_unicode(), {}
         for token in range(max(names) + 1):
-            text = names.get(token) or self._bytes(token).decode("latin-1").translate(letters)
+            text = names.get(token) or self.bytes_of(token).decode("latin-1").translate(letters)
             vocabulary[text if text and text not in vocabulary else f"<unused {token}>"] = token
         made = Tokenizer(models.BPE(vocabulary, []))
         made.pre_tokenizer, made.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
@@ -87,7 +87,7 @@ class Family:
         GenerationConfig(eos_token_id=self.renderer.stop()).save_pretrained(folder)
         return str(folder)
 
-    def _bytes(self, token):
+    def bytes_of(self, token):
         try:
             return self.renderer.tokenizer.decode_bytes([token])
         except ValueError:  # a gap in the numbers

@@ -39,12 +39,13 @@ def _suits_elements(tools, dialect):
 
 @cache
 def _has_grammar(dialect, name, key):
+    """Only a refusal of that very name or key lets it be left out."""
     try:
-        return bool(
-            grammar.lark([tool(name, schema={"properties": {key: {"type": "null"}}})], dialect=dialect, start="content")
-        )
-    except grammar.GrammarError:
+        grammar.lark([tool(name, schema={"properties": {key: {"type": "null"}}})], dialect=dialect, start="content")
+    except grammar.GrammarError as error:
+        assert "cannot be written" in str(error) and not re.fullmatch(r"\w+", name + key, re.ASCII), error
         return False
+    return True
 
 
 def _tool(name, keys, rng):

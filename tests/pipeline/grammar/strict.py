@@ -149,9 +149,6 @@ def check(text, tools, dialect, start, prose=""):
     written = list(_Reader(text if prose else _answer(text, dialect, start), dialect, schemas).calls())
     calls = calls_in(message)
     assert written
-    if len(calls) < len(written) and _has_rival_markers(text, dialect):  # then calls may be lost, but none is changed
-        written = written[len(written) - len(calls) :]
-        prose = message.content
     assert [name for name, _ in calls] == [name for name, _ in written]
     # With an unknown start, text before a closer that looks quoted is rightly taken for the answer.
     assert "".join(message.content.split()) == "".join(prose.split()) or (start == "unknown" and not prose)
@@ -159,14 +156,6 @@ def check(text, tools, dialect, start, prose=""):
         jsonschema.Draft202012Validator(schemas[name]).validate(arguments)
         assert _is_reading(arguments, _Children(pairs)), (arguments, pairs)
     return calls
-
-
-def _has_rival_markers(text, dialect):
-    """Whether a quotation opens before the think closer, and another think marker offers another reading."""
-    opener, closer = (_pattern(spelt(marker)) for marker in (dialect.think[0].opener, dialect.think[0].closer[0]))
-    *before, _ = closer.split(text)
-    is_quoting = any(mark in "".join(before) for mark in "`\"'")
-    return is_quoting and (len(before) > 1 or opener.search(before[0].lstrip(), 1))
 
 
 def _answer(text, dialect, start):

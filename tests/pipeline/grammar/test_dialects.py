@@ -8,7 +8,7 @@ import pytest
 
 from pipeline import grammar
 from stages.dialects import DIALECTS
-from tests.pipeline.grammar import walks
+from tests.pipeline.grammar import strict, walks
 from tests.pipeline.grammar.engine import NOTATIONS, acceptor, tool
 from tests.rendering import STYLES
 
@@ -27,6 +27,47 @@ def by_turns(names):
 @pytest.mark.parametrize(("name", "notation"), by_turns(walks.GENERATIONS))
 def test_the_parser_reads_back_a_walk(name, notation):
     assert walks.run(name, 0, walks.Guidance, notation, count=1)
+
+
+def parser_fault(reason, *case):
+    return pytest.param(*case, marks=pytest.mark.xfail(strict=True, raises=AssertionError, reason=reason))
+
+
+PING = "<|end|><|start|>assistant<|channel|>commentary to=functions.ping<|message|>{}"
+
+
+@pytest.mark.parametrize(
+    ("dialect", "text"),
+    [
+        ("harmony", f"Hm.{PING}{PING}"),
+        parser_fault("an open fence puts the end of a message in doubt", "harmony", f"```\n{PING}{PING}"),
+        ("glm", "Hm. </think><tool_call>ping</tool_call>"),
+        parser_fault("the only closer is left in its blockquote", "glm", "> </think><tool_call>ping</tool_call>"),
+    ],
+)
+def test_the_smallest_walks_that_have_lost_a_call(dialect, text):
+    if not acceptor(grammar.gbnf(TOOLS, dialect=dialect, start="reasoning"))(text):
+        pytest.fail("it is no walk")
+    strict.check(text, TOOLS, dialect, "reasoning")
+
+
+@pytest.mark.parametrize("notation", NOTATIONS)
+@pytest.mark.parametrize("name", ["minimax", "minicpm5", "deepseek-v4.1"])
+def test_a_value_holds_no_tag_however_that_is_spaced(notation, name):
+    style, accepts = STYLES[name], acceptor(notation(TOOLS, dialect=writing(name), start="content"))
+    call = style.calls([("tide", {"port": "§"})])
+    tag = re.search(r'<[^<>]*name="port"', call)[0]
+    assert accepts(call.replace("§", "#include <functional> <parameters>"))
+    for blanks in ("", " ", "\n", " \t"):
+        assert not accepts(call.replace("§", tag.replace(" ", blanks, 1).replace('"', "'")))
+
+
+@pytest.mark.parametrize("notation", NOTATIONS)
+@pytest.mark.parametrize("name", ["glm-4.7", "gemma4"])
+def test_reasoning_holds_no_second_opener(notation, name):
+    style, accepts = STYLES[name], acceptor(notation(TOOLS, dialect=writing(name), start="reasoning"))
+    ending = style.think[1] + style.calls([("ping", {})])
+    assert accepts(f"So `a` <b>{ending}") and not accepts(f"So `a` <think>{ending}")
 
 
 @cache

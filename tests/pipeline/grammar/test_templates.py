@@ -7,6 +7,7 @@ from pipeline import grammar
 from tests.formats.chat_templates import PATHS, turn
 from tests.formats.test_templates import NOT_READ, OTHER_TEXT, REASONING, TEXT, TOOLS, calls_for
 from tests.pipeline.grammar.engine import NOTATIONS, acceptor
+from tests.pipeline.grammar.walks import has_grammar
 
 pytestmark = pytest.mark.templates
 # The grammar makes these write something else, which the parser reads as the same calls.
@@ -31,15 +32,16 @@ def test_the_grammar_allows_the_turn_that_the_template_writes(name, choice):
     dialect = pipeline.dialect_of(prompt)
     if dialect is None or calls[0][0] not in output:
         pytest.skip("the prompt shows no family, or the template writes no calls")
+    if not has_grammar(dialect, choice):
+        with pytest.raises(grammar.GrammarError, match="there is no grammar for dialect"):
+            grammar.gbnf(TOOLS, choice, prompt=prompt)
+        return
     if dialect.name == "solar":  # its ids are one longer than those that the test gives
         output = output.replace("k3tq9zxa", "k3tq9zxa1")
     while stop := next((stop for stop in dialect.stops if output.endswith(stop)), ""):
         output = output.removesuffix(stop).rstrip(" ")
     for notation in NOTATIONS:
-        try:
-            accepts = acceptor(notation(TOOLS, choice, prompt=prompt))
-        except grammar.GrammarError as error:
-            pytest.skip(str(error))
+        accepts = acceptor(notation(TOOLS, choice, prompt=prompt))
         assert accepts(output), output
         if choice == "required" or not text:
             assert not accepts(output.replace("lines", "line")), output

@@ -2,7 +2,6 @@
 
 import random
 import re
-from contextlib import suppress
 from functools import cache
 
 import llguidance
@@ -10,7 +9,7 @@ import llguidance
 from pipeline import grammar
 from pipeline.grammar._layout import TagLayout, layout_of
 from pipeline.grammar._speller import filled, spelt
-from stages.dialects import AUTO, DIALECTS, BareObject, Elements
+from stages.dialects import AUTO, DIALECTS, BareObject, Elements, Keywords
 from stages.prompts import _generation
 from tests.pipeline.grammar import schemas, strict
 from tests.pipeline.grammar.engine import matcher
@@ -24,14 +23,21 @@ _PIECES = [
 _TAG = re.compile(r"\]<\]minimax\[>\[|｜\w+｜|<[^<>\s\[\]=]+>|\[/?[A-Z_]+\]")
 
 
+def has_grammar(dialect, tool_choice="required"):
+    """By the manual, and not by trying: an error in any other case must fail the tests."""
+    if not dialect.forms:
+        return True
+    form = dialect.forms[0]
+    return not isinstance(form.calls[0].body, Keywords) and not (form.plain and tool_choice == "auto")
+
+
 def _generations():
     """Each dialect that has a grammar, and each other generation of it that a prompt can show."""
     found = {"auto": AUTO}
     for name, dialect in DIALECTS.items():
         shown = dict.fromkeys([dialect, *(_generation(dialect, sign) for sign in dialect.signs)])
         for number, each in enumerate(shown):
-            with suppress(grammar.GrammarError):
-                layout_of(each)
+            if has_grammar(each):
                 found[f"{name}, {number}" if number else name] = each
     return found
 
@@ -122,14 +128,14 @@ def walk(engine, vocabulary, rng, lead="", is_eager=False):
         data += vocabulary.tokens[token]
 
 
-def run(name, seed, engine, notation, count):
+def run(name, seed, engine, notation, count, vocabulary=None):
     """Check `count` walks through the grammar of one random request. Returns the calls that they made."""
     rng, dialect = random.Random(f"{name} {seed}"), GENERATIONS[name]
     tools, layout = schemas.random_tools(rng, dialect), layout_of(dialect)
     start = rng.choice(("reasoning", "content", "unknown")[not dialect.think :])
     is_forced = rng.random() < 0.75 or not (layout.is_reserved and layout.trigger)
-    vocabulary = Vocabulary(dialect, notation is grammar.lark and rng.random() < 0.5)
-    named = {"tokens": vocabulary.added} if vocabulary.added else {}
+    vocabulary = vocabulary or Vocabulary(dialect, notation is grammar.lark and rng.random() < 0.5)
+    named = {"tokens": vocabulary.added} if vocabulary.added and notation is grammar.lark else {}
     loaded = engine(notation(tools, "required" if is_forced else "auto", dialect, start, **named), vocabulary)
     calls = []
     for _ in range(count):
