@@ -17,8 +17,8 @@ _TESTED = "0.33 to 0.36"
 
 
 @cache
-def register() -> None:
-    """Make the name "unbraid" known to vLLM. A second call changes nothing."""
+def register() -> bool:
+    """Make the name "unbraid" known to vLLM, and say whether all went well. A second call changes nothing."""
     try:
         from vllm.reasoning import ReasoningParserManager
         from vllm.tool_parsers import ToolParserManager
@@ -33,6 +33,8 @@ def register() -> None:
             "the unbraid parsers are not available (%r). They are tested with vLLM %s; for others use `unbraid serve`",
             *(error, _TESTED),
         )
+        return False
+    return True
 
 
 def __getattr__(name: str) -> Any:
@@ -43,7 +45,7 @@ def __getattr__(name: str) -> Any:
 
     from pipeline.vllm.hooks import missing_hooks
 
-    if missing := missing_hooks():
+    if missing := missing_hooks() if register() else ["ParserManager.get_parser"]:
         raise SystemExit(
             f"unbraid's plugin cannot run in vLLM {version}, which lacks {'; '.join(missing)}. Install vLLM {_TESTED}, "
             "or leave out the unbraid flags and put the gateway in front: "
@@ -63,5 +65,4 @@ def _unifying(get_parser: Callable[..., Any]) -> Callable[..., Any]:
                 return unify(joined)
         return joined
 
-    get_unified_parser.unifies = True  # type: ignore[attr-defined]
     return get_unified_parser

@@ -18,6 +18,7 @@ _USES = {
     f"{_RESPONSES}.serving": ("ParserManager.get_parser", "set_prompt_token_ids", "reasoning_parser_kwargs"),
     "vllm.v1.structured_output": ("is_reasoning_end_streaming", "reasoning_parser_kwargs"),
 }
+_NOT_IN_EVERY_VERSION = ("find_reasoning_end",)
 
 
 @cache
@@ -37,17 +38,13 @@ def _unused() -> Iterator[str]:
 
 def _changed() -> Iterator[str]:
     """Whether our classes still fit their bases: vLLM may pass a method all that its own version of it takes."""
-    from vllm.parser.parser_manager import ParserManager
-
     from pipeline.vllm.parser import UnbraidParser
     from pipeline.vllm.plugin import ReasoningHalf
 
-    if not hasattr(ParserManager.get_parser, "unifies"):
-        yield "a ParserManager.get_parser that can be wrapped"
     for ours in (UnbraidParser, ReasoningHalf):
         base = ours.__bases__[-1]
         for name, method in vars(ours).items():
-            if inspect.isfunction(method) and not name.startswith("_") and name != "find_reasoning_end":
+            if inspect.isfunction(method) and not name.startswith("_") and name not in _NOT_IN_EVERY_VERSION:
                 theirs, takes = getattr(base, name, None), list(inspect.signature(method).parameters)
                 if theirs is None or list(inspect.signature(theirs).parameters) != takes:
                     yield f"{base.__name__}.{name}({', '.join(takes[1:])})"
