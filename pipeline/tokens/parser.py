@@ -1,7 +1,7 @@
 """`TokenParser`: a `Parser` that takes token ids."""
 
 from collections.abc import Iterable
-from typing import Any, Protocol, TypeAlias, Unpack, overload
+from typing import Any, NoReturn, Protocol, SupportsIndex, TypeAlias, Unpack, overload
 
 from pipeline._graph import DEFAULT_GRAPH, Graph
 from pipeline._inline import Parser
@@ -42,6 +42,9 @@ class TokenParser:
         marker_tokens = options.setdefault("marker_tokens", roles.marker_tokens)
         self._parser = Parser(graph=graph, prompt=prompt, dialect=dialect, **options)
         self._reader = Reader(self._parser, vocabulary, roles, marker_tokens)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> NoReturn:
+        raise TypeError("a TokenParser cannot be copied or pickled: make a new one, and feed it the same ids")
 
     @property
     def reasoning_ended(self) -> bool:

@@ -155,7 +155,7 @@ def mask_row(name, arguments, style):
     closed = f"Go.{style.think[1]}"
     places = [("" if "reasoning" in arguments else style.think[0], PROSE * 10)]
     places += [(closed, PROSE * 10)] if "auto" in arguments else []
-    for text in (PROSE, CODE):
+    for text in (PROSE.replace("<tool_call>", "<tool>"), CODE):  # a value of GLM's cannot hold its opener
         before, inside, _ = style.calls([("write", {"text": f"§{text * 10}§"})]).split("§")
         places.append((closed + before, inside))
     times = ([mask_time(*engine, arguments, *place) for place in places] for engine in ENGINES.values())

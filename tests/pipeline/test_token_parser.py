@@ -1,5 +1,6 @@
 """`TokenParser`, on a tokenizer of bytes. tests/tokens has the real ones."""
 
+import copy
 import random
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -156,6 +157,11 @@ def test_a_token_that_is_partly_markup_is_what_its_other_part_is():
     tokenizer.bytes |= {301: b".\n", 302: b"\n\xf0\x9f", 303: b"\x99\x82"}
     parser, _ = read([301, CLOSER, 302, 303], tokenizer, start="reasoning")
     assert parser.labels == ["reasoning", "markup", "content", "content"]
+
+
+def test_a_copy_would_share_its_state_and_is_refused():
+    with pytest.raises(TypeError, match="cannot be copied"):
+        copy.copy(TokenParser(TOKENIZER, start="content"))
 
 
 def test_there_are_no_labels_before_the_end():
