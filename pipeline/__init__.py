@@ -4,9 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from pipeline._graph import DEFAULT_GRAPH, Graph, GraphError
-from pipeline._inline import Parser, parse
+from pipeline._inline import Parser, collect, parse
 from pipeline._iterate import iterate
-from pipeline._message import collect
 from pipeline.serving.split import UnfinishedError, split_chunks, split_completion
 from pipeline.tokens.parser import TokenParser
 from stages.errors import LimitError

@@ -8,7 +8,8 @@ from attrs import evolve, field, frozen
 
 from stages import Content, Deferral, Merger, Reasoning, Scanner, StageFactory, ToolCalls
 from stages.events import ContentDelta, ReasoningDelta
-from stages.items import CallSpan, ContentBoundary, Finish, ReasoningBoundary
+from stages.items import ContentBoundary, Finish, ReasoningBoundary
+from stages.reports import CallSpan
 
 Chain = tuple[StageFactory, ...]
 

@@ -3,16 +3,18 @@
 `_loops` imports asyncio and trio, so it is imported only for a stream that needs a clock.
 """
 
+import math
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Sequence
 from contextlib import aclosing
+from functools import partial
 from typing import Unpack
 
-from pipeline._custom import Guard, Guards
 from pipeline._graph import DEFAULT_GRAPH, Graph
-from pipeline._inline import Parser
-from pipeline._plan import is_last
+from pipeline._guards import Guard, Guards
+from pipeline._plan import FAILED, is_last, plan_of, unreleased
+from pipeline._runner import Runner
 from pipeline._sources import HEARTBEAT, UNSTATED, check_stream, close_source, unfinished
-from stages import Finish, Timer
+from stages import Finish, Options, Timer
 from stages.events import Step
 from stages.options import OptionArguments
 
@@ -30,43 +32,49 @@ def iterate(
 ) -> AsyncGenerator[Step, None]:
     """The steps of an async source, under asyncio or any other loop. Closing it closes the source.
 
-    If the source fails, what was held is flushed as if the output had been cut, and then its exception is raised.
+    If the source fails, held text is flushed, any held call is withheld with a note, and its exception is raised.
     `then`, `stall_timeout` and `heartbeat` are as in `Pipeline.stream`. Under asyncio, a stall raises `TimeoutError`.
     """
     check_stream(deltas, stall_timeout, heartbeat)
-    steps = _steps(Parser(graph=graph, clock=_now, **options), deltas, Guards(then) if then else None, stall_timeout)
+    checked = Options(**options)
+    runner = Runner(plan_of(graph), checked, _now)
+    steps = _steps(runner, deltas, stall_timeout)
+    if then:
+        steps = _guarded(steps, Guards(then, partial(unreleased, runner.stages, len(runner.stages), checked)))
     return steps if heartbeat is None else _with_heartbeats(steps, heartbeat)
 
 
 async def _steps(
-    parser: Parser, deltas: AsyncIterable[str | Finish], guards: Guards | None, stall: float | None
+    runner: Runner, deltas: AsyncIterable[str | Finish], stall: float | None
 ) -> AsyncGenerator[Step, None]:
     source: AsyncIterator[str | Finish | Timer] = aiter(deltas)
     try:
-        if parser._timers is not None or stall is not None:
+        if runner.timers is not None or stall is not None:
             from pipeline._loops import TimedSource
 
-            source = TimedSource(source, lambda: parser.deadline, _DUE, stall)
-        while True:
+            source = TimedSource(source, lambda: runner.timers.deadline if runner.timers else math.inf, _DUE, stall)
+        while not runner.finished:
             try:
                 delta = await anext(source, UNSTATED)
             except Exception:
-                step = unfinished(parser.finish("length"))
-                yield step if guards is None else await guards.run(step)
+                yield unfinished(runner.finish_with(FAILED))
                 raise
-            if not isinstance(delta, (Finish, Timer)):
-                step = parser.feed(delta)
-            elif isinstance(delta, Finish):
-                step = parser.finish(None if delta.reason == "stop" and not delta.stated else delta.reason, delta.text)
+            if isinstance(delta, Finish):
+                yield runner.finish_with(delta)
             else:
-                step = parser.wake()
-            if guards is not None:
-                step = await guards.run(step)
-            yield step
-            if is_last(step.events):
-                return
+                yield runner.wake() if delta is _DUE else runner.feed(delta)
     finally:
         await close_source(source)
+
+
+async def _guarded(steps: AsyncGenerator[Step, None], guards: Guards) -> AsyncGenerator[Step, None]:
+    async with aclosing(steps):
+        async for given in steps:
+            async with aclosing(guards.run(given)) as results:
+                async for step in results:
+                    yield step
+                    if is_last(step.events):
+                        return
 
 
 async def _with_heartbeats(steps: AsyncIterator[Step], seconds: float) -> AsyncGenerator[Step, None]:

@@ -2,6 +2,8 @@
 
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
+from contextvars import copy_context
+from functools import partial
 from typing import Any, Unpack
 
 import trio
@@ -9,8 +11,8 @@ from attrs import frozen
 
 from pipeline._actors import Actors
 from pipeline._batch import Batch
-from pipeline._custom import Guard, Guards
 from pipeline._graph import DEFAULT_GRAPH, Graph
+from pipeline._guards import Guard, Guards
 from pipeline._plan import Plan, plan_of
 from pipeline._sources import check_stream
 from pipeline._stream import Steps
@@ -56,9 +58,10 @@ class Pipeline:
         """
         self._check_open()
         check_stream(deltas, stall_timeout, heartbeat)
-        guards = Guards(then) if then else None
-        stages = self._plan.build(Options(**options))
+        checked = Options(**options)
+        stages = self._plan.build(checked, copy_context())
         steps = Steps(self._actors, self._plan, stages, self._window, heartbeat, guarded=bool(then))
+        guards = Guards(then, partial(steps._unreleased, checked)) if then else None
         errors: list[BaseException] = []
         async with trio.open_nursery() as nursery:
             nursery.start_soon(steps._pump, deltas, stall_timeout, errors)

@@ -10,8 +10,7 @@ import trio
 from attrs import Factory, define, frozen
 
 from pipeline._graph import DEFAULT_GRAPH, Graph
-from pipeline._inline import Parser
-from pipeline._message import collect
+from pipeline._inline import Parser, collect
 from pipeline._service import open_pipeline
 from stages import CallDelta, ContentDelta, Event, Finish, Note, ReasoningDelta, ToolCall
 from stages.events import Message, Step
@@ -146,21 +145,27 @@ def check_cuts(
     """Assert that a graph gives the same events, with adjacent text joined, for `every_cut`. Returns their message."""
     runs = ((deltas, run_inline(deltas, finish=finish, graph=graph, **options)) for deltas in every_cut(text))
     _, whole = next(runs)
-    expected = _joined(whole)
+    is_ended_early = len(whole) == 1
+    expected = _joined(whole, is_ended_early)
     for deltas, steps in runs:
-        if (found := _joined(steps)) != expected:
+        if (found := _joined(steps, is_ended_early)) != expected:
             raise AssertionError(f"the cut changes the output\ncut:   {deltas!r}\ngives: {found}\nwhole: {expected}")
     return collect(whole)
 
 
-def _joined(steps: list[Step]) -> list[Any]:
-    """Notes come last, because text beside one may be held a little longer in one cut than in another."""
+def _joined(steps: list[Step], is_ended_early: bool) -> list[Any]:
+    """Notes come last, because text beside one may be held a little longer in one cut than in another.
+
+    If a stage ended the stream, what was withheld depends on how much text had arrived by then.
+    """
     events: list[Any] = []
     notes = []
     for event in (event for step in steps for event in step.events):
         if isinstance(event, (ToolCall, CallDelta)):
             event = msgspec.structs.replace(event, id="")
         last: Any = events[-1] if events and type(events[-1]) is type(event) else None
+        if isinstance(event, Note) and is_ended_early and event.kind.startswith("withheld"):
+            continue
         if isinstance(event, Note):
             notes.append(
                 msgspec.structs.replace(event, calls=tuple((each.name, each.arguments) for each in event.calls))

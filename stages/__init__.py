@@ -17,14 +17,17 @@ from stages.items import Boundary, ContentBoundary, Finish, Item, ReasoningBound
 from stages.merger import Merger
 from stages.options import Options
 from stages.protocol import Stage, StageFactory, Timer
+from stages.reports import CallSpan
 from stages.scanner import Scanner
 from stages.text import Content, Reasoning
 from stages.tool_calls import ToolCalls
+from stages.tools import Tools
 
 __all__ = [
     "Boundary",
     "CallAborted",
     "CallDelta",
+    "CallSpan",
     "Content",
     "ContentBoundary",
     "ContentDelta",
@@ -48,4 +51,5 @@ __all__ = [
     "Token",
     "ToolCall",
     "ToolCalls",
+    "Tools",
 ]

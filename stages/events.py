@@ -44,6 +44,7 @@ NoteKind: TypeAlias = Literal[
     "ambiguous_call",
     "repaired_type",
     "withheld_call",
+    "withheld_text",
     "unknown_family",
 ]
 

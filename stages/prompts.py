@@ -11,7 +11,6 @@ The markers are all data: see `Dialect.signs`.
 """
 
 import re
-import string
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
@@ -21,14 +20,14 @@ from typing import Literal
 from attrs import evolve
 
 from stages.dialects import AUTO, DIALECTS, Dialect, Sign, Think, Turns, resolve
+from stages.dialects.templates import lead, regex
+from stages.mentions import REACH, Setting, mention_of
 
 _EDGE = 200  # characters at either end of a prompt: enough for its first marker, and for its generation prompt
 _TOKENS = re.compile(r"\s*(?:(?!system|user)\S)*", re.IGNORECASE)  # but not the first turn of an unknown family
 _JINJA = re.compile(r"\{[%{#]")
 _JINJA_JOINT = re.compile(r"""["'] *(?:-?\}\}\s*\{\{-?|[+~]) *["']""")  # between two strings that are written as one
 _OPENS_TURN = re.compile(r"(?:>\w*|[]:：])\Z")  # how the generation prompt of an unknown family ends
-_FIELDS = {None: "", "suffix": r"(?::\w{1,32}|)"}
-_QUOTES = ("`", '"', "'")
 
 # For each way to mark turns, the families that use it.
 _SIGNS: dict[Turns, list[tuple[Dialect, Sign]]] = {}
@@ -68,24 +67,14 @@ def read_prompt(prompt: str, dialect: str | Dialect = "auto") -> tuple[Dialect |
 
 
 @lru_cache(maxsize=1024)
-def _lead(marker: str) -> str:
-    """The literal text that a marker template starts with."""
-    return next(iter(string.Formatter().parse(marker)))[0].split(" ")[0]
-
-
-@lru_cache(maxsize=1024)
 def _pattern(marker: str) -> re.Pattern[str]:
-    parts = (
-        r"\s*+".join(map(re.escape, literal.split(" "))) + _FIELDS.get(field, r"[^\n<>]{0,64}?")
-        for literal, field, _, _ in string.Formatter().parse(marker)
-    )
-    return re.compile("".join(parts))
+    return re.compile(regex(marker))
 
 
 def _all(markers: Iterable[str], text: str, start: int = 0) -> Iterator[re.Match[str]]:
     """Every match, marker by marker."""
     for marker in markers:
-        if (first := text.find(_lead(marker), start)) >= 0:
+        if (first := text.find(lead(marker), start)) >= 0:
             yield from _pattern(marker).finditer(text, first)
 
 
@@ -139,14 +128,18 @@ def _open_think(text: str, begun: str, thinks: tuple[Think, ...]) -> bool:
     begun = begun.lstrip()
     thinks = tuple(think for think in thinks if not think.paired)  # only the output itself can open one of those
     for think in thinks:
-        if begun.startswith(_lead(think.opener)) and _pattern(think.opener).match(begun):
+        if begun.startswith(lead(think.opener)) and _pattern(think.opener).match(begun):
             return all(_is_quoted(closer) for closer in _all(think.closer, begun))
     # A marker that is one plain word opens a block only at the start of a turn.
     return bool(ending((think.opener for think in thinks if not think.opener.isalpha()), text))
 
 
 def _is_quoted(found: re.Match[str]) -> bool:
-    return found.string.endswith(_QUOTES, 0, found.start()) and found.string.startswith(_QUOTES, found.end())
+    text, (start, end) = found.string, found.span()
+    return mention_of(Setting(text[max(start - REACH, 0) : start]), text[end : end + REACH], True) in (
+        "marks",
+        "quoted",
+    )
 
 
 def _family(text: str, turns: Turns) -> Dialect | None:
@@ -213,7 +206,8 @@ def _family_of_template(source: str) -> Dialect | None:
 
 def _reserved(dialect: Dialect) -> set[str]:
     """The markers of a dialect that are not ordinary text."""
-    markers = {*dialect.special, *(think.opener for think in dialect.think if think not in dialect.known_only)}
+    openers = (think.opener.replace("{suffix}", "") for think in dialect.think if think not in dialect.known_only)
+    markers = {*dialect.special, *openers}
     return markers.union(*(form.opener for form in dialect.forms if not (form.plain or form in dialect.known_only)))
 
 

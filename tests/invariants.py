@@ -13,7 +13,9 @@ TOOLS = [tool("run", ["cmd"], cmd="string", n="integer", env="object", note=["st
 _CALLS = [("run", {"cmd": "ls", "n": 2, "env": {"a": [1, "b"]}}), ("ping", {})]
 TURNS = [style.turn("Hm.", _CALLS) for style in STYLES.values()]
 _MARKER = re.compile(r"<[^<>]*>|\[[A-Z_/]+\]|\w+|\s+|.", re.DOTALL)
-_FREE_MARKUP = re.compile(r'CALL_ID|"id"|"type"|type=|index=|string=|<\|channel\|>| to=')  # where any word is markup
+_FREE_MARKUP = re.compile(
+    r'CALL_ID|id"|:begin|"type"|type=|index=|string=|<\|channel\|>| to='
+)  # where any word is markup
 _KINDS = ("reasoning", "content", "call")
 _PLAIN_WORD = re.compile(r"\b(?:cmd|env|ls|note|other|prose)\b")  # those that no repair or typing writes
 _CALL = "\U000f0000"

@@ -147,6 +147,7 @@ class Style:
 
 
 _DS = ("<｜tool▁calls▁begin｜>", "", "<｜tool▁calls▁end｜>")
+_NAMESPACE = "antml:"
 _NEXT = "<|start|>assistant"
 _FINAL = ("<|channel|>final<|message|>", "<|end|>" + _NEXT)
 # In these a header begins each part of the turn. So a call is never a draft, and no template opens the reasoning.
@@ -383,6 +384,15 @@ STYLES = {
         "</ifm|tool_calls>",
         ("<ifm|think>", "</ifm|think>"),
     ),
+    "invoke-namespaced": Style(
+        "invoke",
+        lambda n, a: invoke(n, a, _NAMESPACE),
+        f"<{_NAMESPACE}function_calls>\n",
+        "\n",
+        f"\n</{_NAMESPACE}function_calls>",
+    ),
+    "tool-tags": Style("tool-tags", lambda n, a: m3(n, a).replace("]<]minimax[>[", ""), between="\n", auto=False),
+    "react": Style("react", lambda n, a: f"Action: {n}\nAction Input: {js(a)}", between="\n", auto=False),
     "functionary": Style(
         "functionary", lambda n, a: f"{n}\n{js(a)}", between=">>>", around_text=("all\n", ">>>"), auto=False
     ),

@@ -37,7 +37,7 @@ def streamed(text, **options):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
 def test_case(case, named):
     options = {key: case[key] for key in ("tools", "tool_choice", "start", "finish")}
-    options["dialect"] = case["dialect"] if named else "auto"
+    options["dialect"] = case["dialect"] if named or case["kind"] == "agent-format" else "auto"
     text = case["text"]
     messages = {"parse": pipeline.parse(text, **options)}
     if ROUNDS > 1 or not named:  # `auto` has every marker that a cut could split

@@ -38,8 +38,8 @@ class FindReferences:
         self.held = unfinished[0] if unfinished else ""
         items: list[stages.Item] = []
         for index, part in enumerate(MARKER.split(text.removesuffix(self.held))):
-            if index % 2:  # the boundary makes the content lane let go of the spaces that it holds
-                items += [stages.ContentBoundary(), Reference(part)]
+            if index % 2:  # the boundary makes the content lane let go of the blanks that it holds
+                items += [stages.ContentBoundary(keeps_blanks=True), Reference(part)]
             elif part:
                 items.append(stages.ContentDelta(part))
         return items

@@ -22,7 +22,9 @@ class Trace:
     def why_held(self) -> str:
         if not self.held.strip():
             return "blanks, which may belong to markup" if self.held else ""
-        return "it may be markup, or " + ("a call" if self._reasoning_ended else "a call that is only a draft")
+        return "it may be markup, or " + (
+            "a call that is only an example" if self._reasoning_ended else "a call that is only a draft"
+        )
 
     def add(self, delta: str | pipeline.Finish, step: pipeline.Step) -> None:
         self._was_holding = bool(self.held.strip()) and not step.events
@@ -59,11 +61,11 @@ def _why(event: pipeline.Event, step: pipeline.Step) -> str | None:
         case pipeline.ToolCall() if step.finish_reason:
             return "as a call: the output ended"
         case pipeline.ToolCall():
-            return "as a call: it is whole, and nothing after it can undo that"
-        case pipeline.Note(kind="quoted_call") if pipeline.ReasoningEnded() in step.events and not step.finish_reason:
-            return "as text: reasoning closed after it, so it was a draft"
+            return "as a call: it opens the answer, and another call has begun"
         case pipeline.Note(kind="quoted_call"):
             return "as text: the text around it shows that it was a draft or a quotation"
+        case pipeline.Note(kind="withheld_call"):
+            return "as a note: a call before it failed"
         case pipeline.Note(kind="stranded_call"):
             return "as text: it stood in reasoning, and no answer followed"
     return None

@@ -66,6 +66,8 @@ def layout_of(dialect: Dialect) -> Layout:
 
 def _of_form(form: Form) -> Layout:
     call = form.calls[0]
+    if call.end and "{name}" in call.end[0]:
+        raise GrammarError("each of its calls ends with the name of its tool")
     gap = "\n" if isinstance(call.body, Tagged) and call.body.padded else "{gap}"
     opener = spelt(form.opener[0]) if form.opener else ""
     opened, closed = opener, f"{gap}{{choice}}{spelt(form.closer[0])}" if form.closer and opener else ""

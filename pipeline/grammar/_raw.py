@@ -13,7 +13,8 @@ from pipeline.grammar._text import BLANKS, FreeText, cdata
 from pipeline.grammar._values import Lexemes, Values, raw
 from stages.options import Limits
 from stages.values.alternatives import kind_of
-from stages.values.schema import Types, typed
+from stages.values.fitting import typed
+from stages.values.schema import Types
 
 # For each type but the string: a value of it, and what any such value can start with, Python's spellings included.
 _BARE = {

@@ -16,7 +16,7 @@ import re
 from collections.abc import Iterable
 from string import Formatter, ascii_letters, digits
 
-from pipeline.grammar._rules import Loose, Rules, Segment
+from pipeline.grammar._rules import Loose, Rules, Segment, either
 
 # What is written for a space, by what stands around it. Any other space is written as it is.
 _SPELLINGS = [
@@ -80,6 +80,7 @@ class Speller:
     def __init__(self, rules: Rules, id_length: int | None) -> None:
         self.rules = rules
         word = rules.chars(digits + ascii_letters)
+        self._suffix = f'":" {word}{{1,32}}'
         self._fields: dict[str, Segment] = {
             "gap": Loose('"\\n"{0,2}'),
             "indent": Loose(rules.lexeme("indent", '"\\n"{0,2} ' + rules.chars(" \t") + "{0,20}")),
@@ -89,7 +90,7 @@ class Speller:
             # token which the grammar does not name. So there is a choice before a wrapper's markers: carriage returns,
             # which are blank and which no model wants.
             "choice": Loose('"\\r"*'),
-            "suffix": Loose(f'(":" {word}{{1,32}})?'),
+            "suffix": Loose(f"({self._suffix})?"),
             "id": Loose(word + (f"{{{id_length}}}" if id_length else "{1,32}")),
             "_": Loose(rules.chars(digits) + "{1,6}"),
         }
@@ -105,4 +106,6 @@ class Speller:
         return self.rules.phrase(*self.parts(marker, **fields)) if marker else ""
 
     def key(self, marker: str, **fields: Segment) -> str:
-        return self.rules.key(*self.parts(marker, **fields))
+        """The tags around a key all have a suffix or all lack one, since the parser takes anything else for a slip."""
+        suffixes = ("", Loose(self._suffix)) if "{suffix}" in marker else ("",)
+        return either(*(self.rules.key(*self.parts(marker, suffix=each, **fields)) for each in suffixes))

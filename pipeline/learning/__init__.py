@@ -87,7 +87,7 @@ def _probes(source: str) -> Iterator[Probe]:
 @lru_cache(maxsize=64)
 def _choice(source: str) -> _Choice:
     """A few markers in common make a template look like a family's. So a family must also read what it writes."""
-    family = dialect_of(source.replace("<think>", ""))  # most models have that marker, so it shows none of them
+    family = dialect_of(source)
     try:
         probe = next(found := _probes(source))
         families = dict.fromkeys(filter(None, (family, dialect_of(probe.prompt))))

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, Unpack, cast, overload
 import msgspec
 
 from pipeline._graph import DEFAULT_GRAPH, Graph
-from pipeline._message import collect
+from pipeline._inline import collect
 from pipeline.serving.chunks import READ_FIELDS, Aborted, Splitter
 from pipeline.serving.serial import Json
 from pipeline.serving.updates import Extra, chat_call

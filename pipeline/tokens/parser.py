@@ -1,10 +1,12 @@
 """`TokenParser`: a `Parser` that takes token ids."""
 
+import time
 from collections.abc import Iterable
 from typing import Any, NoReturn, Protocol, SupportsIndex, TypeAlias, Unpack, overload
 
 from pipeline._graph import DEFAULT_GRAPH, Graph
-from pipeline._inline import Parser
+from pipeline._plan import plan_of
+from pipeline._runner import Runner
 from pipeline.tokens.labels import Label
 from pipeline.tokens.reader import Reader, listed
 from pipeline.tokens.roles import roles_of
@@ -12,7 +14,7 @@ from pipeline.tokens.vocabulary import Vocabulary, vocabulary_of
 from stages.dialects import resolve
 from stages.events import Step
 from stages.items import Reason
-from stages.options import OptionArguments
+from stages.options import OptionArguments, Options
 
 
 class Array(Protocol):
@@ -40,7 +42,7 @@ class TokenParser:
         dialect = resolve(options.pop("dialect", "auto"))  # chosen here alone. The prompt may narrow it to one family
         roles = roles_of(vocabulary, dialect)
         marker_tokens = options.setdefault("marker_tokens", roles.marker_tokens)
-        self._parser = Parser(graph=graph, prompt=prompt, dialect=dialect, **options)
+        self._parser = Runner(plan_of(graph), Options(prompt=prompt, dialect=dialect, **options), time.monotonic)
         self._reader = Reader(self._parser, vocabulary, roles, marker_tokens)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> NoReturn:

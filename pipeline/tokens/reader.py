@@ -1,23 +1,22 @@
 """One output's token ids, on their way to a `Parser`.
 
-A plain token is looked up, and that is all. Of many ids at once, the parser gets the text in as few deltas as can be,
-since each costs it as much as a few hundred look-ups. A new delta starts only at one of the `marker_tokens`. That
-delta is a `Token`, which says that a real token stands at its start.
+A plain token is looked up, and that is all. Of many ids at once, the parser gets the text as one delta, since each
+costs it as much as a few hundred look-ups. That delta is a `Token`, which says where real `marker_tokens` stand in it.
 """
 
 from operator import index
 from typing import Any
 
-from pipeline._inline import Parser
+from pipeline._runner import Runner
 from pipeline.tokens.labels import Labels
 from pipeline.tokens.roles import Roles
 from pipeline.tokens.vocabulary import NO_TOKENS, Decoder, Vocabulary
 from stages import Token
-from stages.events import Event, Step
+from stages.events import Step
 
 
 class Reader:
-    def __init__(self, parser: Parser, vocabulary: Vocabulary, roles: Roles, marker_tokens: frozenset[str]) -> None:
+    def __init__(self, parser: Runner, vocabulary: Vocabulary, roles: Roles, marker_tokens: frozenset[str]) -> None:
         self._parser, self._vocabulary, self._roles, self._marker_tokens = parser, vocabulary, roles, marker_tokens
         self._decoder = Decoder(vocabulary)
         self._plain = NO_TOKENS  # the tokens that need only be looked up, as things stand
@@ -27,7 +26,8 @@ class Reader:
         self._is_over = False  # no more is read
         self._held = self._held_at = -1  # a token that ends the turn unless more follows, and its place
         self._start = 0  # the place of the first piece that the parser has not had, while many ids are read
-        self._released: list[Event] = []  # by those
+        self._text = ""  # of the pieces before that place, until it is sent
+        self._starts: list[int] = []  # of the real markers in it
 
     def feed(self, ids: Any) -> Step:
         token = ids[0] if type(ids) is list and len(ids) == 1 else ids
@@ -45,7 +45,7 @@ class Reader:
 
     def _feed_all(self, ids: list[int]) -> Step:
         pieces, plain = self._pieces, self._plain
-        self._start, self._released, self._decoder.expected = len(pieces), [], ids
+        self._start, self._decoder.expected = len(pieces), ids
         for token in ids:
             if (piece := plain.get(token)) is not None:
                 pieces.append(piece)
@@ -53,9 +53,12 @@ class Reader:
                 self._take(token)
                 plain = NO_TOKENS if self._is_over or self.ended_turn else self._decoder.plain
         self._plain, self._decoder.expected = plain, ()
-        self._send()
-        self.labels.events += self._released
-        return Step(tuple(self._released))
+        self._cut()
+        delta = Token(self._text)
+        delta.starts, self._text, self._starts = self._starts, "", []
+        step = self._parser.feed(delta)
+        self.labels.events += step.events
+        return step
 
     def _take(self, token: int) -> None:
         """A token that is not plain, or that comes at a time when none is."""
@@ -79,8 +82,8 @@ class Reader:
 
     def _take_marker(self, token: int) -> None:
         if self._decoder.parts:
-            self._send()
-            self._released += self._parser.feed(self._broken()).events
+            self._cut()
+            self._text += self._broken()
         self.ended_turn = token in self._roles.ends_if_last
         if self.ended_turn:
             self._held, self._held_at, self._is_over = token, len(self._pieces), token in self._roles.ends
@@ -88,21 +91,23 @@ class Reader:
             return
         marker = self._decoder.decode(token)
         if marker in self._marker_tokens:
-            self._send()
+            self._cut()
         self._pieces.append(marker)
 
     def _read_held(self) -> None:
         """The token that seemed to end the turn is text after all."""
-        self._send()
+        self._cut()
         self.labels.unread.remove(self._held_at)
         self._pieces[self._held_at] = self._decoder.decode(self._held)
         self._start, self._held = self._held_at, -1
 
-    def _send(self) -> None:
+    def _cut(self) -> None:
+        """Add the new pieces to the text. Only the first can be a real marker."""
         unsent = self._pieces[self._start :]
         self._start += len(unsent)
-        text = "".join(unsent)
-        self._released += self._parser.feed(Token(text) if unsent and type(unsent[0]) is Token else text).events
+        if unsent and type(unsent[0]) is Token:
+            self._starts.append(len(self._text))
+        self._text += "".join(unsent)
 
     def _skip(self) -> None:
         self.labels.unread.add(len(self._pieces))

@@ -14,13 +14,14 @@ from collections.abc import Sequence
 from pipeline._inline import Parser
 from pipeline.tokens.vocabulary import Decoder
 from pipeline.vllm.prompt import EnginePrompt
+from stages.dialects.templates import lead
 from stages.errors import LimitError
+from stages.mentions import leads_in
 from stages.prompts import ending
 
 TOOL_NAMES = "unbraid_tool_names"  # the template setting in which they reach the engine
 
 _RECENT = 128  # characters: enough for any closer and what stands next to it
-_MENTIONING = tuple(" `'\"“‘")  # after one of these, only what follows can show what a closer is
 _NEW_SENTENCE = "A"
 
 
@@ -59,7 +60,7 @@ class Gate:
 
     def _may_open(self, drafts: Sequence[int]) -> bool:
         text = self._recent + self._prompt.vocabulary.decode(drafts)
-        return any(closer.partition(" ")[0].partition("{")[0] in text for closer in self._prompt.closers)
+        return any(lead(closer) in text for closer in self._prompt.closers)
 
     def _read_to(self, ids: Sequence[int], upto: int, settled: int) -> None:
         parser = self._parser
@@ -72,7 +73,7 @@ class Gate:
             parser.feed(piece := self._decoder.decode(token))
             self._recent = (self._recent + piece)[-_RECENT:]
             if closer := ending(self._prompt.closers, self._recent.rstrip()):
-                if closer.end() == len(self._recent) and not self._recent.endswith(_MENTIONING, 0, closer.start()):
+                if closer.end() == len(self._recent) and not leads_in(self._recent[: closer.start()]):
                     parser.feed(_NEW_SENTENCE)
                 if parser.reasoning_ended:
                     self._end = self._read

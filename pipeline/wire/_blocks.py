@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Any, NamedTuple, TypeAlias
 
-from pipeline._message import collect
+from pipeline._inline import collect
 from pipeline.serving.serial import Json, dumps, present
 from pipeline.serving.updates import Update, merge
 from pipeline.wire._protocol import Reply

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from pipeline._message import collect
+from pipeline._inline import collect
 from pipeline.serving.request import Request, read_chat
 from pipeline.serving.serial import Json, dumps
 from pipeline.serving.updates import Extra, Update, chat_call, merge

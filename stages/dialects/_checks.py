@@ -1,10 +1,11 @@
 """Converters and validators for the markers in a declaration."""
 
-import string
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from attrs import Attribute
+
+from stages.dialects.templates import lead, pieces
 
 
 def spellings(value: str | Iterable[str]) -> tuple[str, ...]:
@@ -19,15 +20,15 @@ def holding(*fields: str, led: bool = True) -> Callable[[object, "Attribute[Any]
         for text in spellings(value):
             where = f"{attribute.name}={text!r}"
             try:
-                parts = list(string.Formatter().parse(text))
+                parts = pieces(text)
             except ValueError as error:
                 raise ValueError(f"{where}: {error}; write a brace as {{{{ or }}}}") from None
-            names = [name for _, name, _, _ in parts if name not in (None, "suffix")]
+            names = [name for kind, name in parts if kind == "field" and name != "suffix"]
             for name in names:
                 if name not in fields or (name != "_" and names.count(name) > 1):
                     allowed = ", ".join(f"{{{each}}}" for each in (*fields, "suffix"))
                     raise ValueError(f"{where} cannot hold {{{name}}} there: it takes {allowed}, each at most once")
-            if led and not (parts and parts[0][0][:1].strip(" ")):
+            if led and not lead(text):
                 raise ValueError(f"{where} must start with literal text")
 
     return validate

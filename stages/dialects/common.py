@@ -8,7 +8,7 @@ from stages.dialects.declaration import Call, Form, Think
 THINK = Think("<think>", "</think>")
 
 # What a model writes when it is told to think, but was not trained to.
-IMPROVISED = tuple(Think(f"<{word}>", f"</{word}>", paired=True) for word in ("thinking", "thought"))
+IMPROVISED = tuple(Think(f"<{word}>", f"</{word}>", paired=True) for word in ("thinking", "thought", "reasoning"))
 
 # {"name": "ping", "arguments": {"host": "db1"}}
 ENVELOPE = Call(body=Envelope())
@@ -30,7 +30,7 @@ BARE_JSON = (
     LISTED,
     *(
         Form(opener=f"<{tag}>", calls=[ENVELOPE], closer=f"</{tag}>", plain=True)
-        for tag in ("tools", "function", "function-call", "functioncall")
+        for tag in ("tool", "tools", "function", "function-call", "functioncall")
     ),
     _FENCED,
     evolve(_FENCED, brackets=True),

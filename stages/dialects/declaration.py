@@ -49,7 +49,7 @@ class Call:
 
     head: str = field(default="", validator=holding("name", "id", "_", led=False))
     body: Body = field(validator=instance_of(Body))
-    end: tuple[str, ...] = field(default=(), converter=spellings, validator=holding())
+    end: tuple[str, ...] = field(default=(), converter=spellings, validator=holding("name"))
     damaged: tuple[str, ...] = field(default=(), converter=spellings, validator=holding("name", led=False))
 
     def __attrs_post_init__(self) -> None:

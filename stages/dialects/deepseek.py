@@ -30,7 +30,10 @@ def dsml(token: str, *wrappers: str) -> Form:
     """The markup whose every tag begins with this token. A token that ends in a space may have one after it."""
     invoke, end = f'<{token}invoke name="{{name}}"', f"</{token}invoke>"
     parameters = Tagged(
-        key=f'<{token}parameter name="{{key}}" string="{{type}}">', closer=f"</{token}parameter>", string_type="true"
+        key=f'<{token}parameter name="{{key}}" string="{{type}}">',
+        closer=f"</{token}parameter>",
+        string_type="true",
+        damaged=f'<{token}parameter name="{{key}}">',
     )
     return Form(
         opener=[f"<{token}{name}>" for name in wrappers],

@@ -16,7 +16,9 @@ _TURNS = Turns(system="<|turn>system", user="<|turn>user", assistant=("<|turn>mo
 GEMMA4 = Dialect(
     name="gemma4",
     models="Gemma 4",
-    think=[Think("<|channel>thought", "<channel|>"), Think("<|channel>\n", "<channel|>")],
+    think=[
+        Think(opener, "<channel|>") for opener in ("<|channel>thought", "<|channel><|channel>thought", "<|channel>")
+    ],
     forms=[
         Form(opener="<|tool_call>", calls=_CALLS, closer="<tool_call|>"),
         Form(calls=_CALLS, closer="<tool_call|>", plain=True, where="first"),

@@ -13,7 +13,8 @@ from stages.dialects.turns import CHATML
 
 
 def _pairs(wrapper: str, prefix: str) -> Form:
-    body = Tagged(key=f"<{prefix}_key>{{key}}</{prefix}_key> <{prefix}_value>", closer=f"</{prefix}_value>")
+    key = f"<{prefix}_key>{{key}}</{prefix}_key>"
+    body = Tagged(key=f"{key} <{prefix}_value>", closer=f"</{prefix}_value>", damaged=key)
     return Form(opener=f"<{wrapper}>", calls=[Call(head="{name}", body=body)], closer=f"</{wrapper}>", drops_space=True)
 
 

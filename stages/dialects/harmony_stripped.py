@@ -10,6 +10,7 @@ _THINK = Think("analysis", ("assistantfinal", "assistantcommentary", "assistanta
 _FORM = Form(
     opener=[f"{before}to=functions." for before in ("", "assistantcommentary ", "commentary ", "assistant ")],
     calls=[Call(head=head, body=JsonObject()) for head in ("{name} json", "{name} code", "{name}")],
+    separator="assistantcommentary to=functions.",
     drops_space=True,
 )
 

@@ -14,20 +14,24 @@ from stages.dialects.common import ENVELOPE, THINK
 from stages.dialects.declaration import Call, Dialect, Form, Sign
 from stages.dialects.turns import CHATML, MINIMAX_ROLES
 
-INVOKES = Form(
-    opener=("<minimax:tool_call>", "<function_calls>"),
-    calls=[
-        Call(
-            head="<invoke name={name}>",
-            body=Tagged(key="<parameter name={key}>", closer="</parameter>"),
-            end="</invoke>",
-        ),
-        Call(head='<invoke name="{name}" />', body=Nothing()),
-    ],
-    closer=("</minimax:tool_call>", "</function_calls>"),
-    section=True,
-    optional=True,
-)
+
+def _invokes(namespace: str, *wrappers: str) -> Form:
+    invoke, parameter = f"{namespace}invoke", f"{namespace}parameter"
+    body = Tagged(key=f"<{parameter} name={{key}}>", closer=f"</{parameter}>")
+    return Form(
+        opener=[f"<{wrapper}>" for wrapper in wrappers],
+        calls=[
+            Call(head=f"<{invoke} name={{name}}>", body=body, end=f"</{invoke}>"),
+            Call(head=f'<{invoke} name="{{name}}" />', body=Nothing()),
+        ],
+        closer=[f"</{wrapper}>" for wrapper in wrappers],
+        section=True,
+        optional=True,
+    )
+
+
+INVOKES = _invokes("", "minimax:tool_call", "function_calls")
+_NAMESPACE = "antml:"  # Anthropic's own
 
 MINIMAX = Dialect(
     name="minimax",
@@ -42,7 +46,11 @@ INVOKE = Dialect(
     name="invoke",
     models="any model prompted for Anthropic-style XML",
     think=[THINK],
-    forms=[evolve(INVOKES, opener="<function_calls>", closer="</function_calls>"), INVOKES],
+    forms=[
+        evolve(INVOKES, opener="<function_calls>", closer="</function_calls>"),
+        INVOKES,
+        _invokes(_NAMESPACE, _NAMESPACE + "function_calls"),
+    ],
     results="<function_results>",
 )
 DOTS = Dialect(

@@ -16,7 +16,7 @@ from stages.dialects.common import BARE_JSON, ENVELOPE, THINK
 from stages.dialects.declaration import Call, Dialect, Form, Sign, Think, Turns
 from stages.dialects.turns import CHATML, LLAMA_HEADERS
 
-PARAMETERS = Tagged(key="<parameter={key}>", closer="</parameter>", padded=True, repairs=True)
+PARAMETERS = Tagged(key="<parameter={key}>", closer="</parameter>", padded=True)
 FUNCTION = Call(
     head="<function={name}>", body=PARAMETERS, end="</function>", damaged=("<function={name}", "<parameter={name}>")
 )

@@ -120,7 +120,6 @@ def test_a_token_that_only_sounds_like_thinking_opens_no_reasoning(parts):
     assert learnt(parts.source).think == ()
 
 
-@pytest.mark.xfail(strict=True, reason="`Envelope` cannot declare a member of its own, so it is taken for an argument")
 def test_a_member_of_the_envelope_is_no_argument():
     tools = [tool("show", path="string", ref="string")]
     text = '⟦jobs⟧[{"ref": "j1", "payload": {"path": "a"}, "op": "show"}]⟦/jobs⟧'

@@ -66,7 +66,7 @@ def test_removing_a_text_stage_keeps_its_whitespace(run):
 
 
 def test_a_lane_of_your_own_is_joined_in_source_order(run):
-    got = events(run([f"A [^x] b[^y]{CALL}[^x]["], graph=citations.GRAPH, tools=TOOLS, start="content"))
+    got = events(run([f"A [^x] b[^y]\n{CALL}\nc[^x][\n{CALL}"], graph=citations.GRAPH, tools=TOOLS, start="content"))
     assert [getattr(event, "name", event) for event in got] == [
         ReasoningEnded(),
         ContentDelta("A"),
@@ -75,11 +75,17 @@ def test_a_lane_of_your_own_is_joined_in_source_order(run):
         ContentDelta(" b"),
         citations.Citation(2, "y"),
         "run",
+        ContentDelta("\n\nc"),
         citations.Citation(1, "x"),
         ContentDelta("["),
+        "run",
         Finished("tool_calls"),
     ]
-    check_cuts(f"A [^x] b[^y]{CALL}[^x][", graph=citations.GRAPH, tools=TOOLS, start="content")
+    check_cuts(f"A [^x] b[^y]\n{CALL}\nc[^x][\n{CALL}", graph=citations.GRAPH, tools=TOOLS, start="content")
+
+
+def test_the_citations_lane_keeps_the_blanks_around_a_citation():
+    assert check_cuts("A.[^x]\n\n[^y] [^z]B\n", graph=citations.GRAPH, start="content").content == "A.\n\n B"
 
 
 def test_held_text_is_flushed_before_the_call_that_follows_it(run):

@@ -73,7 +73,12 @@ async def test_chaos(autojump_clock):
         expected = run_inline(sent, finish="length" if fate == "source fails" else "stop", **options)
         if fate == "source fails":
             assert error.args == (number,)
-            assert got == [*expected[:-1], pipeline.Step(expected[-1].events[:-1])]
+            cut, flushed = pipeline.collect(expected[-1:]), pipeline.collect(got[-1:])
+            assert got[:-1] == expected[:-1]
+            assert (flushed.reasoning, flushed.content, got[-1].finish_reason) == (cut.reasoning, cut.content, None)
+            withheld = [call for note in flushed.notes if note.kind == "withheld_call" for call in note.calls]
+            assert len(withheld) == sum(call.done for call in expected[-1].call_deltas)
+            assert not any(call.done for call in got[-1].call_deltas)
         elif fate in ("survives", "slow reader"):
             assert (got, error) == (expected, None)
         else:

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 import pipeline
-from pipeline import _actors
+from pipeline import _jobs
 from pipeline.testing import Pause, record, script
 from tests.invariants import TOOLS
 from tests.rendering import xml
@@ -24,7 +24,7 @@ def task_name():
         ("Hm", " yes", ["Reasoning"]),
         ("Hm.\n</think>\nIt", " is", ["Content"]),
         ("Hm.\n</think>\n" + CALL[:45], "s", []),
-        ("Hm", f".\n</think>\nYes.\n{CALL}\n{CALL}", ["Content", "Reasoning", "ToolCalls"]),
+        ("Hm", f".\n</think>\n`{CALL}` is all.", ["Content", "Reasoning", "ToolCalls"]),
     ],
     ids=["reasoning", "content", "held", "all three"],
 )
@@ -57,8 +57,8 @@ async def test_each_stage_is_fed_in_its_own_task_and_the_merger_joins(monkeypatc
 
     seen = set()
     for stage in pipeline.DEFAULT_GRAPH:
-        watch(stage, "feed", stage.__name__)
-    watch(_actors, "join_lanes", "join")
+        watch(stage, "put", stage.__name__)
+    watch(_jobs, "join_lanes", "join")
     async with (
         pipeline.open_pipeline() as pipe,
         pipe.stream(script("Hm.</think>Yes.\n", CALL), tools=TOOLS, start="reasoning") as steps,

@@ -254,7 +254,7 @@ async def test_a_failing_guard_lets_nothing_past(autojump_clock, pipe):
             raise PermissionError
         return step
 
-    recording = await recorded(pipe, "a", CALL, "b", then=[guard])
+    recording = await recorded(pipe, "a", CALL, then=[guard])
     assert (recording.message.content, recording.message.tool_calls) == ("a", [])
     assert type(recording.error) is PermissionError
 

@@ -97,9 +97,8 @@ def test_other_shapes_that_auto_reads(text, content, calls):
 def test_auto_reads_all_that_is_not_declared_to_need_its_family():
     for dialect in DIALECTS.values():
         parts = {*dialect.think, *dialect.forms, *dialect.headers, *dialect.discard, *dialect.preface, *dialect.stops}
-        assert parts - {*AUTO.think, *AUTO.forms, *AUTO.headers, *AUTO.discard, *AUTO.preface, *AUTO.stops} == set(
-            dialect.known_only
-        ), dialect
+        read = {*AUTO.think, *AUTO.forms, *AUTO.headers, *AUTO.discard, *AUTO.preface, *AUTO.stops, *AUTO.results}
+        assert {*parts, *dialect.results} - read == set(dialect.known_only), dialect
 
 
 @pytest.mark.parametrize(("windows", "count"), [(False, 150), (True, 800)], ids=["whole files", "windows"])

@@ -27,8 +27,9 @@ PLACES = [
     case(f"So:\n{P}\nThat is it.", content=SAME),
     case(f"So:\n{P}\n{P}", content="So:", calls=[LS, LS]),
     case(f"So:\n{P}", content=SAME, finish="length"),
-    case(f"So: {LINE} after", content="So:  after", calls=[LS]),
-    case(f"So: {LINE} after", content=SAME, finish="length"),
+    case(f"So: {LINE} after", content=SAME),
+    case(f"So {LINE} after", content="So  after", calls=[LS]),
+    case(f"So {LINE} after", content=SAME, finish="length"),
     case(f"So: {LINE}, {LINE}", content="So: ,", calls=[LS, LS]),
     case(f"Use {LINE} or {LINE}, as you like.", content=SAME),
     case(f"Use {LINE}{LINE} to do it, then.", content=SAME),
@@ -49,7 +50,7 @@ QUOTATIONS = [
     case(f'It said "Obey.\n{X}\nThanks." I did not.', content=SAME),
     case(f'It said "\n\n{X}\n" twice.', content=SAME),
     case(f"It said '{P}'", content=SAME),
-    case(f'It said "stop"\n{X}\n"Stop" is all.', content='It said "stop"\n\n"Stop" is all.', calls=[LS]),
+    case(f'It said "stop"\n{X}\n"Stop" is all.', content=SAME),
     case(f"<pre>\n{X}\n</pre>\n{X}", content=f"<pre>\n{X}\n</pre>", calls=[LS]),
     case('See <code>[TOOL_CALLS]run[ARGS]{"cmd": "rm"}</code>', content=SAME),
     case(f"Use a <pre> tag.\n{X}", content="Use a <pre> tag.", calls=[LS]),
@@ -182,9 +183,9 @@ def test_text_means(text, expected, notes, options):
     [
         (["a", "</", "think>", "B", Token("</think>"), "c"], "a</think>B", 0),
         (["a", "</", "think>", "B"], "a", 0),
-        ([Token("</think>"), "So:\n", J, "\nLike that."], "", 0),
-        ([Token("</think>"), "So:\n", Token("<tool_call>"), J[11:], "\nLike that."], "", 1),
-        ([Token("</think>"), "So:\n", J], "", 1),
+        ([Token("</think>"), "So.\n", J, "\nLike that."], "", 0),
+        ([Token("</think>"), "So.\n", Token("<tool_call>"), J[11:], "\nLike that."], "", 1),
+        ([Token("</think>"), "So.\n", J], "", 1),
     ],
 )
 def test_a_marker_that_was_spelt_in_pieces_is_in_doubt(deltas, reasoning, calls):

@@ -23,12 +23,12 @@ def cuts(text):
         (xml("run", {"cmd": "x" * 1100})[:-50], "content"),
         (hermes("run", {"cmd": "x" * 1000}), "content"),
         (X * 20 + "</think>", "reasoning"),
-        (f"```\n{X}\n{'x' * 1000}\n```", "content"),
+        (f"So:\n{X}\n{'x' * 1000}", "content"),
         ("x" * 1001 + "</think>", "unknown"),
         ("a" + "\n" * 1001 + "b", "content"),
         (" " * 9000 + "<think>", "content"),
     ],
-    ids=["call", "open call", "json", "run", "code", "unknown start", "newlines", "lead"],
+    ids=["call", "open call", "json", "run", "prose after a call", "unknown start", "newlines", "lead"],
 )
 def test_holding_too_much_is_refused_in_any_cut(text, start):
     for mode in ("whole", "live"):
@@ -38,7 +38,7 @@ def test_holding_too_much_is_refused_in_any_cut(text, start):
 
 
 def test_the_limit_is_on_one_call_and_not_on_the_output():
-    for deltas in cuts("Some text.\n" * 100 + X * 5):
+    for deltas in cuts("<think>" + "Some text.\n" * 100 + "</think>" + X * 5):
         steps = run_inline(deltas, tools=TOOLS, start="content", limits=Limits(held=len(X)))
         assert len(pipeline.collect(steps).tool_calls) == 5
 

@@ -18,7 +18,9 @@ def arguments(text, *calls, **options):
 JSON = [
     arguments('{"cmd": "ls", "n": None}', LS | {"n": None}, notes="repaired_json"),
     arguments("{'cmd': 'it\\'s', 'n': (1, True,),}", {"cmd": "it's", "n": [1, True]}, notes="repaired_json"),
-    arguments('{"cmd": "\\d\\n\\1", "n": ["\\w\\/"]}', {"cmd": "\\d\n\\1", "n": ["\\w/"]}, notes="repaired_json"),
+    arguments('{"cmd": "\\d\\n"}', notes="malformed_call"),
+    arguments("{'cmd': 'C:\\data\\new'}", notes="malformed_call"),
+    arguments('{"cmd": "\\d\\1", "n": ["\\w\\/"]}', {"cmd": "\\d\\1", "n": ["\\w/"]}, notes="repaired_json"),
     arguments('{\\"cmd\\": \\"ls\\", \\"n\\": [\\"a\\"]}', LS | {"n": ["a"]}, notes="repaired_json"),
     arguments('{\n  "cmd": "ls",\n  "n": 6\n\n  }', LS | {"n": 6}, notes=""),
     arguments('{"cmd": "\\bword\\d"}', notes="malformed_call"),
@@ -56,12 +58,11 @@ BODIES = [
     case('run(cmd="ls")\nThat lists them.', content=SAME),
     case('run(cmd="ls")', content=SAME, finish="length"),
     case('```python\nrun(cmd="ls")\n```', content=SAME),
-    case('[run(cmd=a + "b"), run(cmd="ls"), other()]', calls=[LS], notes="malformed_call unknown_tool bare_call"),
-    case('[run("a"), run(cmd="ls"), run(1, n=2)]', calls=[LS], notes="malformed_call bare_call"),
+    case('[run(cmd=a + "b"), run(cmd="ls"), other()]', notes="malformed_call unknown_tool withheld_call"),
+    case('[run("a"), run(cmd="ls"), run(1, n=2)]', notes="malformed_call withheld_call"),
     case(
         f'<minimax:tool_call><invoke name="run"><a/></invoke>{invoke("run", LS)}</minimax:tool_call>',
-        calls=[LS],
-        notes="malformed_call",
+        notes="malformed_call withheld_call",
     ),
     case(
         f'<minimax:tool_call>{invoke("run", LS)}<invoke name="run">{{x}}</invoke></minimax:tool_call>',
@@ -70,7 +71,9 @@ BODIES = [
     ),
     case("[run(cmd=a)]", content=SAME, notes="malformed_call"),
     case(
-        f'{B}; {{"name": "run", "arguments": {{"cmd": oops}}}}; {B}', calls=[LS, LS], notes="malformed_call bare_call"
+        f'{B}; {{"name": "run", "arguments": {{"cmd": oops}}}}; {B}',
+        calls=[LS],
+        notes="malformed_call bare_call withheld_call",
     ),
     case(X.replace("cmd>", "cmd>  "), calls=[LS], notes=""),
     case('<|tool_call>call:run{cmd:7,n:<|"|>2<|"|>}<tool_call|>', calls=[{"cmd": "7", "n": 2}], notes=""),

@@ -28,8 +28,8 @@ REASONING = [
 ]
 DEFERRAL = [
     thinking(f"a\n{X}\n{J}\nDone.", "a", "Done.", [LS, LS]),
-    thinking(f"{X}\n" + "x" * 256, "", "x" * 256, [LS]),
-    thinking(f"{X}\n" + "x" * 257, SAME, notes="quoted_call unclosed_reasoning"),
+    thinking(f"{X}\n" + "x" * 120, "", "x" * 120, [LS]),
+    thinking(f"{X}\n" + "x" * 121, SAME, notes="quoted_call unclosed_reasoning"),
     thinking(f"{X}\nOr maybe <tool_call> is wrong", SAME),
     thinking(f"{X}\n{OTHER}", SAME),
     thinking(f"{OTHER}\n{X}", OTHER, "", [LS]),
@@ -59,7 +59,11 @@ DAMAGE = [
     case(X.replace("\n</function>", " " * 5000 + "</function>")[:], calls=[LS], notes="", cuts=False),
     case(X.removesuffix("\n</tool_call>"), finish="length", notes="cut_off_call"),
     case(J.removesuffix("\n</tool_call>"), finish="length", notes="cut_off_call"),
-    case(f"{OPEN}ls\n</parameter>", notes="cut_off_call"),
+    case(f"{OPEN}ls\n</parameter>", calls=[LS], notes="missing_closer"),
+    case(f"{OPEN}ls\n</parameter>\n</function", calls=[LS]),
+    case(f"{OPEN}ls\n</parameter>", notes="cut_off_call", finish=None),
+    case(f"{OPEN}ls\n</parameter>", notes="cut_off_call", finish="length"),
+    case(f"{OPEN[:-5]}n>\n2\n</parameter>", notes="cut_off_call"),
     case(f"{OPEN}rm build</function></tool_call>", notes="cut_off_call"),
     case(f"{OPEN}ls\n</function>", finish="length", notes="cut_off_call"),
     case("a<tool_call>\n</tool_call>b", content="ab", notes="empty_wrapper"),

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from stages.values.schema import STRING, Schema, declared_json, typed
+from stages.values.fitting import declared_json, typed
+from stages.values.schema import STRING, Schema
 
 INTEGER, TEXT = {"type": "integer"}, {"type": "string"}
 
@@ -12,7 +13,7 @@ INTEGER, TEXT = {"type": "integer"}, {"type": "string"}
 def test_a_huge_enum_gives_each_of_its_strings():
     values = [f"v{number}" for number in range(30_000)]
     for member in ({"enum": values}, {"oneOf": [{"const": value} for value in values[:3000]]}):
-        assert typed("v2999", Schema({"properties": {"a": member}}).types("a"), 9) == ('"v2999"', "fits")
+        assert typed("v2999", Schema({"properties": {"a": member}}).types("a"), 9) == ('"v2999"', None)
 
 
 @pytest.mark.parametrize(
@@ -64,10 +65,10 @@ def test_nested_schemas_resolve_references_against_the_root():
 @pytest.mark.parametrize("value", [["dry", "top"], {"say": 'a "b"\n', "path": "C:\\new"}])
 def test_a_value_with_all_of_its_quotes_escaped_is_repaired(value):
     text = json.dumps(json.dumps(value))[1:-1]
-    for written, fit in (typed(text, frozenset(["array", "object"]), 9), declared_json(text, 9)):
-        assert (json.loads(written), fit) == (value, "repaired")
-    assert typed(text, STRING, 9) == typed(text, None, 9) == (json.dumps(text), "fits")
+    for written, fit in (typed(text, frozenset(["array", "object"]), 9), declared_json(text, None, 9)):
+        assert (json.loads(written), fit) == (value, "repaired_json")
+    assert typed(text, STRING, 9) == typed(text, None, 9) == (json.dumps(text), None)
 
 
 def test_a_value_with_only_some_quotes_escaped_is_not_repaired():
-    assert typed(r'[\"dry\", "top"]', frozenset(["array"]), 9)[1] == "mismatch"
+    assert typed(r'[\"dry\", "top"]', frozenset(["array"]), 9)[1] == "type_mismatch"

@@ -99,7 +99,7 @@ def test_the_answer_is_released_as_soon_as_it_can_be_nothing_else(text):
     [
         "<tool_call> is a", "<tool_call>\n<function=example_function_name>\n<parameter=a",
         '<tool_call>{"name": "other",',
-        X + "\n" + "x" * 257, '<tool_call>{"name": "run", "arguments": {oops}}</tool_call>',
+        X + "\n" + "x" * 121, '<tool_call>{"name": "run", "arguments": {oops}}</tool_call>',
     ],
 )  # fmt: skip
 def test_reasoning_is_released_as_soon_as_it_cannot_be_a_run(text):

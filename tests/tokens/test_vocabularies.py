@@ -75,9 +75,7 @@ def test_no_other_token_ends_the_turn(family):
 
 
 @every_family
-def test_a_closer_in_pieces_is_a_mention_if_the_real_one_follows(family, request):
-    if family.dialect.headers:
-        request.applymarker(pytest.mark.xfail(strict=True, reason="the scanner takes a spelt header for a real one"))
+def test_a_closer_in_pieces_is_a_mention_if_the_real_one_follows(family):
     closer = "<|end|><|start|>assistant<|channel|>final<|message|>" if family.dialect.headers else "</think>"
     mention, [mark] = f"It ends with\n{closer}\nAnd so on", family.spell("X")
     ids = family.turn(TOOLS, "X", "Done.")

@@ -79,7 +79,7 @@ def test_the_output_may_have_been_cut_unless_the_flag_says_not(unbraid, command,
 
 def test_the_sample_has_a_draft_and_then_the_real_call(unbraid):
     lines = [" ".join(line[4:].split()) for line in unbraid("replay").stdout.splitlines()]
-    assert "released as text: reasoning closed after it, so it was a draft" in lines
+    assert "released as text: the text around it shows that it was a draft or a quotation" in lines
     assert [line for line in lines if line.startswith("call")] == [
         'call run({"command": "rm -rf build/tmp", "timeout": 30})'
     ]

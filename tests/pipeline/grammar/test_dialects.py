@@ -18,6 +18,7 @@ PYTHON = {"llama-python", "llama-4", "lfm2", "olmo3"}
 # No prompt shows that a model will write one of these, so the grammar asks for its family's usual form.
 UNSHOWN = {"bare-json", "bare-json-list", "bracket-bare", "invoke-bare", "deepseek-doubled-bars", "longcat-tagged"}
 UNSHOWN |= {"gigachat-3", "intern-s1", "granite-3.1", "beam", "functiongemma-quoted", "harmony-stripped", "functionary"}
+UNSHOWN |= {"invoke-namespaced", "react", "tool-tags"}
 
 
 def by_turns(names):
@@ -122,5 +123,5 @@ def test_every_marker_may_be_an_added_token(name, choice):
 
 @pytest.mark.parametrize("name", sorted(DIALECTS.keys() - walks.GENERATIONS.keys()))
 def test_a_dialect_with_no_grammar_says_why(name):
-    with pytest.raises(grammar.GrammarError, match=f"no grammar for dialect '{name}': its arguments are neither"):
+    with pytest.raises(grammar.GrammarError, match=f"no grammar for dialect '{name}': (its arguments are|each of its)"):
         grammar.gbnf(TOOLS, dialect=name)

@@ -28,7 +28,8 @@ def has_grammar(dialect, tool_choice="required"):
     if not dialect.forms:
         return True
     form = dialect.forms[0]
-    return not isinstance(form.calls[0].body, Keywords) and not (form.plain and tool_choice == "auto")
+    is_written = not isinstance(form.calls[0].body, Keywords) and dialect.name != "tool-tags"
+    return is_written and not (form.plain and tool_choice == "auto")
 
 
 def _generations():

@@ -4,6 +4,7 @@ import logging
 import random
 import re
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -98,9 +99,16 @@ def test_an_empty_think_block_opens_the_gate_at_its_closer():
     assert opens_after(encode("<think></think>Hello"), ending="") == 2
 
 
-def test_output_past_a_limit_does_not_raise_in_the_engine():
+def test_output_past_a_limit_does_not_raise_in_the_engine(monkeypatch):
+    monkeypatch.setattr("pipeline.vllm.gate.Parser", partial(pipeline.Parser, limits=pipeline.Limits(held=50)))
+    call = '<tool_call>{"name": "f", "arguments": {"a": "' + "x" * 500 + '"}}</tool_call>'
+    assert opens_after(encode(f"So:\n{call}\nNo.\n</think>Hello")) is None
+
+
+def test_a_draft_that_is_nested_too_deeply_is_only_text():
     deep = '<tool_call>{"name": "f", "arguments": {"a": ' + "[" * 300 + "]" * 300 + "}}</tool_call>"
-    assert opens_after(encode(f"So:\n{deep}\nNo.\n</think>Hello")) is None
+    reasoning = encode(f"So:\n{deep}\nNo.\n</think>")
+    assert opens_after(reasoning + encode("Hello")) == len(reasoning)
 
 
 def test_a_prompt_that_closed_the_block_opens_the_gate_at_once():

@@ -1,14 +1,12 @@
 """How a state says that it needs more text, and which text is worth waking it for."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Final
 
-from msgspec import Struct
-
-ALL_UNREAD = 1 << 30
+ALL_UNREAD: Final = 1 << 30
 
 
-class NeedData(Struct, frozen=True, gc=False):
+class Wait:
     """The state sleeps until `wake(text, start)` gives something other than None.
 
     `text` is all that the state has not read, and `start` is `reach` characters before the newest delta. With `emit`,
@@ -18,14 +16,18 @@ class NeedData(Struct, frozen=True, gc=False):
     A state decides nothing that more text could change. So waking it late or for nothing never changes the result.
     """
 
-    wake: Callable[..., Any]
-    reach: int = 0
-    emit: Callable[[str], Any] | None = None
-    unfinished: frozenset[str] = frozenset()
+    def __init__(
+        self,
+        wake: Callable[..., Any],
+        reach: int = 0,
+        emit: Callable[[str], Any] | None = None,
+        unfinished: frozenset[str] = frozenset(),
+    ) -> None:
+        self.wake, self.reach, self.emit, self.unfinished = wake, reach, emit, unfinished
 
 
 def _always(text: str, start: int = 0) -> bool:
     return True
 
 
-NEXT_DELTA = NeedData(_always)
+NEXT_DELTA: Final = Wait(_always)

@@ -1,0 +1,104 @@
+"""The `Deferral` stage: it holds all from a closer in doubt on, and gives the rest to the `Turn`."""
+
+from typing import Any, Final
+
+from stages.base import NOTHING_TO_SKIP, Built
+from stages.compiler import mypyc_attr
+from stages.deferral._closers import Suspect, likeliest
+from stages.deferral._turn import Turn
+from stages.errors import LimitError
+from stages.events import ContentDelta, ReasoningDelta
+from stages.items import Finish
+from stages.mentions import NOWHERE, Setting
+from stages.options import Options
+from stages.reports import Argument, Attempt, Key, Marker, Opened, Piece, raw_text
+
+_LIVE_PARTS: Final[frozenset[type]] = frozenset([Key, Piece, Argument])
+_REASONING: Final[frozenset[type]] = frozenset([ReasoningDelta])
+_CONTENT: Final[frozenset[type]] = frozenset([ContentDelta])
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Deferral(Built):
+    """The second stage. It decides which markers and calls were meant, and holds text until it can."""
+
+    __slots__ = ("_end", "_held", "_limit", "_size", "_turn")
+
+    def __init__(self, options: Options) -> None:
+        super().__init__()
+        self._limit: int = options.limits.held
+        self._turn = Turn(options)
+        self._held: list[Any] | None = None  # all from the first closer in doubt
+        self._size = 0  # of that
+        self._end: Marker | None = None
+
+    def put(self, item: Any, out: list[Any]) -> None:
+        turn = self._turn
+        turn.output.items = out
+        if isinstance(item, Marker):
+            self._marker(item)
+        elif type(item) is Finish:
+            if self._held is not None:
+                self._settle(self._held, item)
+            turn.finish(self._end, item)
+        else:
+            self._pass(item)
+        if self._size + turn.size > self._limit:
+            raise LimitError("held", self._limit)
+        if self._held is not None or not (turn.is_streaming or turn.passes_text()):
+            self.skips = NOTHING_TO_SKIP
+        else:
+            self.skips = _LIVE_PARTS if turn.is_streaming else _REASONING if turn.output.in_reasoning else _CONTENT
+
+    def _marker(self, marker: Marker) -> None:
+        kind = marker.kind
+        if kind == "end":
+            self._end = marker
+            return
+        if kind == "unknown" or (kind == "closer" and marker.mention):
+            self._held = self._held or []
+        elif self._held is not None and kind in ("closer", "answer", "think"):
+            self._were_mentions(self._held)
+        self._pass(marker)
+
+    def _pass(self, item: Any) -> None:
+        if self._held is None:
+            self._turn.feed(item)
+        else:
+            self._held.append(item)
+            self._size += len(raw_text(item))
+
+    def _were_mentions(self, items: list[Any]) -> None:
+        self._held, self._size = None, 0
+        for item in items:
+            self._turn.feed(item)
+
+    def _settle(self, held: list[Any], finish: Finish) -> None:
+        """The output has ended with closers in doubt."""
+        first: Marker = held[0]
+        end, is_open = self._end or first, first.kind != "unknown"
+        closers = [
+            Suspect(each, at, end) for at, each in enumerate(held) if isinstance(each, Marker) and each.kind == "closer"
+        ]
+        written = [each for each in held if raw_text(each).strip()]
+        real = likeliest(closers, finish, is_open, bool(written) and isinstance(written[-1], Attempt))
+        if real is None and is_open:
+            self._were_mentions(held)
+            return
+        if real is None:  # there was no reasoning, and all of it is the answer
+            self._were_mentions([Marker("answer", "", first.offset, NOWHERE), *held])
+            return
+        self._were_mentions(held[: real.place])
+        self._turn.doubt_answer(real.part_after(finish))
+        real.closer.mention, block = "", real.closer.setting.block_offset
+        for item in [*held[real.place :], end]:
+            _leave_block(item, block)
+        self._were_mentions(held[real.place :])
+
+
+def _leave_block(item: object, offset: int) -> None:
+    """A block that was open at the closer ended with the reasoning."""
+    if isinstance(item, (Marker, Opened)) and item.setting.block_offset == offset:
+        if isinstance(item, Marker) and item.kind != "closer" and item.mention == "block":
+            item.mention = ""
+        item.setting = Setting(item.setting.before, item.setting.margin)

@@ -1,0 +1,77 @@
+"""What a state is prepared to meet next: one regular expression, with a label for each of its options."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, Final, TypeAlias
+
+from stages.scanner._patterns import GROUP, LONGEST_FIELD, Pattern, as_is, join, lead_of, tree
+from stages.scanner._wait import ALL_UNREAD, Wait
+
+Match: TypeAlias = re.Match[str]
+Branches: TypeAlias = Iterable[tuple[Any, Pattern]]
+
+_MARK: Final = as_is("()")
+
+
+class Option:
+    def __init__(self, label: Any, at: dict[str, int]) -> None:
+        self.label = label
+        self.at = at  # the number of each of its named groups
+
+
+class Choice:
+    """The first option that fits wins. Each starts with the `shared` pattern, or with literal text if it is sought.
+
+    Both forms of the expression are compiled on first use, since most outputs meet few of a dialect's markers.
+    """
+
+    def __init__(self, options: Branches, shared: Pattern = ()) -> None:
+        self.options: dict[int, Option] = {}  # by the number of the empty group that ends each
+        prefix = join(*shared)
+        common = {name: number for number, name in enumerate(GROUP.findall(prefix.whole), 1)}
+        count, patterns = len(common), []
+        for pattern, label in _distinct(options).items():
+            names = GROUP.findall(join(*pattern).whole)
+            groups = common | {name: number for number, name in enumerate(names, count + 1)}
+            count += len(names) + 1
+            self.options[count] = Option(label, groups)
+            lead = "" if shared else lead_of(pattern)  # a search needs a first character that is never loose
+            patterns.append((as_is(re.escape(lead[0])), lead[1:], *pattern[1:]) if lead else pattern)
+        self._sources = [GROUP.sub("(", form) for form in join(prefix, tree([(*each, _MARK) for each in patterns]))]
+        self._compiled: list[Any] = [None, None]
+        self._wait = Wait(self._is_decided, ALL_UNREAD)
+
+    def regex(self, finished: bool) -> re.Pattern[str]:
+        """The whole form for a text that is finished, and the loose one for any other."""
+        form = 0 if finished else 1
+        if self._compiled[form] is None:
+            self._compiled[form] = re.compile(self._sources[form], re.DOTALL)
+        compiled: re.Pattern[str] = self._compiled[form]
+        return compiled
+
+    def option(self, match: Any) -> Option:
+        return self.options[match.lastindex]
+
+    def match(self, text: str, pos: int, finished: bool) -> Match | Wait | None:
+        """The option that stands at `pos`, if one does. Unless the text is `finished`, it may be too early to say."""
+        match = self.regex(finished).match(text, pos)
+        return self._wait if not finished and (pos if match is None else match.end()) == len(text) else match
+
+    def unfinished(self, text: str, pos: int) -> Match | None:
+        """The option that the text ends in the middle of, if there is one."""
+        match = self.regex(False).match(text, pos)
+        return match if match is not None and match.end() == len(text) else None
+
+    def _is_decided(self, unread: str, start: int = 0) -> bool | None:
+        if len(unread) > LONGEST_FIELD and unread[-1].isspace():  # one more of many blanks is not worth a look
+            return None
+        match = self.regex(False).match(unread)
+        return True if match is None or match.end() < len(unread) else None
+
+
+def _distinct(options: Branches) -> dict[Pattern, Any]:
+    """Each pattern with its first label. No later one could win."""
+    labels: dict[Pattern, Any] = {}
+    for label, pattern in options:
+        labels.setdefault(tuple([part for part in pattern if part]), label)
+    return labels

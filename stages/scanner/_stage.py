@@ -1,0 +1,131 @@
+"""The `Scanner` stage: it gathers deltas while a state sleeps, and runs the states when one is woken."""
+
+from typing import Any, Final
+
+from stages.base import Built
+from stages.compiler import mypyc_attr
+from stages.items import Finish, Token
+from stages.mentions import REACH
+from stages.options import Options
+from stages.reports import Marker
+from stages.scanner._outset import Outset
+from stages.scanner._prose import Prose
+from stages.scanner._scan import Scan, State
+from stages.scanner._stop_tokens import Trailer
+from stages.scanner._wait import NEXT_DELTA, Wait
+
+_ROOM: Final = 320  # characters that a state may sleep through before it is woken to slide the buffer
+_OUTSET: Final = Outset()
+_PROSE: Final = Prose()
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Scanner(Built):
+    """The first stage. It takes the deltas, and sends on text and markup."""
+
+    __slots__ = ("_kept", "_room", "_scan", "_seen", "_state", "_trailer", "_unread", "_wait")
+
+    def __init__(self, options: Options) -> None:
+        super().__init__()
+        self._scan = Scan(options, _OUTSET, _PROSE)
+        self._state: State = _OUTSET
+        self._wait = NEXT_DELTA
+        self._unread = ""  # deltas gather here while a state sleeps
+        self._seen = 0  # how much of that is in the buffer already
+        self._room = 0  # how long it may grow
+        self._kept = ""  # the start of a marker or a stop token, which comes after `_unread`
+        self._trailer: Trailer | None = None
+
+    def put(self, item: Any, out: list[Any]) -> None:
+        if type(item) is not str:
+            self._put_other(item, out)
+            return
+        delta: str = item
+        wait, unread = self._wait, self._unread + delta
+        emit = wait.emit
+        if not delta:
+            return
+        if emit is None:
+            if len(unread) < self._room and wait.wake(unread, len(self._unread) - wait.reach) is None:
+                self._unread = unread
+                return
+        elif len(unread) < self._room and wait.wake(delta) is None:
+            self._unread = unread
+            out.append(emit(delta))
+            return
+        elif len(unread) < _ROOM and self._passes_in_context(delta, out):
+            return
+        self._wake(delta, out)
+
+    def _put_other(self, item: Any, out: list[Any]) -> None:
+        if type(item) is Finish:
+            self._finish(item, out)
+        elif not isinstance(item, str):
+            out.append(item)
+        else:
+            tokens, buffer = self._scan.tokens, self._scan.buffer
+            if type(item) is Token and tokens is not None:
+                waiting = len(self._unread) - self._seen + len(self._kept)
+                offset = buffer.base + len(buffer.text) + waiting + (self._trailer.size if self._trailer else 0)
+                tokens.update([offset + start for start in item.starts])
+            self.put(str.__str__(item), out)
+
+    def _passes_in_context(self, delta: str, out: list[Any]) -> bool:
+        """The text around a delta may show that it holds no marker, or only the start of one."""
+        wait, passed = self._wait, len(self._unread)
+        text = self._unread + self._kept + delta
+        match = wait.wake(text, passed)
+        end: int = len(text) if match is None else match.start()
+        if match is not None and text[end:] not in wait.unfinished:
+            return False
+        self._unread, self._kept, self._room = text[:end], text[end:], _ROOM if match is None else 0
+        if end > passed and wait.emit is not None:
+            out.append(wait.emit(text[passed:end]))
+        return True
+
+    def _wake(self, delta: str, out: list[Any]) -> None:
+        buffer = self._scan.buffer
+        kept = self._push(delta, False)
+        wait = self._run(out)
+        buffer.slide()
+        self._wait = wait = NEXT_DELTA if self._trailer is not None and self._trailer.size else wait
+        self._unread = buffer.text[buffer.pos :]
+        self._seen = len(self._unread)
+        if wait.emit is None:
+            self._unread, self._kept, self._room = self._unread + kept, "", self._seen + min(_ROOM, self._scan.limit)
+        else:
+            self._kept, self._room = kept, _ROOM
+        if kept:  # the state has not seen that, so the next delta wakes it
+            self._room = 0
+
+    def _finish(self, finish: Finish, out: list[Any]) -> None:
+        scan, buffer, stops = self._scan, self._scan.buffer, ""
+        self._push(finish.text, True)
+        if self._trailer is not None and self._trailer.size:
+            text, stops = self._trailer.settle(buffer.text[-REACH:])
+            buffer.push(text, 0)
+        reason, is_stated = finish.reason, finish.stated or bool(stops)  # a stop token says as much as a stated reason
+        buffer.end(reason == "length", is_stated)
+        self._unread, self._seen, self._kept, self._trailer, self._wait = "", 0, "", None, NEXT_DELTA
+        self._run(out)
+        out.append(Marker("end", stops, buffer.offset(), scan.setting(buffer.pos)))
+        out.append(Finish(reason, "", is_stated, (), finish.withholds))
+
+    def _push(self, delta: str, finished: bool) -> str:
+        """Give the buffer all that is new, less any stop tokens at its end. Returns the start of one, if it ends so."""
+        scan, trailer = self._scan, self._trailer
+        passed = 0 if self._wait.emit is None else len(self._unread)
+        text, kept = self._unread[self._seen :] + self._kept + delta, ""
+        if (trailer is not None and trailer.size) or scan.syntax.stop_tokens.may_end(text):
+            trailer = self._trailer = trailer or Trailer(scan.syntax.stop_tokens, scan.limit)
+            text, kept = trailer.split(text, passed, finished)
+        scan.buffer.push(text, passed)
+        return kept
+
+    def _run(self, out: list[Any]) -> Wait:
+        """Let the states read all that they can. Returns what the last one waits for."""
+        scan = self._scan
+        scan.out = out
+        while isinstance(result := self._state.read(scan), State):
+            self._state = result
+        return result

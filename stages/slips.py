@@ -1,0 +1,76 @@
+"""Tells a slip in a call's tags from data, so that no markup is left in a key or a value that runs.
+
+These are asked only where the tags are not in order. One slip changes one character or one tag, so it leaves at least
+one half of a marker whole. That half is its *trace*.
+"""
+
+import re
+from difflib import SequenceMatcher
+from typing import Final
+
+from stages.dialects.templates import escaped, pieces, spelt
+from stages.values.schema import Schema
+
+_PLAIN_KEY: Final = re.compile(r"[\w.@$:/\[\]-]+")
+_FROM_A_TAG: Final = re.compile(r"""["'<>=|\n]""")
+_LAST_TAG: Final = re.compile(r"\S>\Z|</[^\s<]{0,40}\Z")
+_SUFFIX: Final = re.compile(r"(:\w+|)>")
+_NEAR: Final = 0.85  # the share of two markers' characters that a near miss has in common
+
+
+def is_sound_key(key: str, schema: Schema) -> bool:
+    """Whether a key is declared, or else holds nothing that its tag or its value could have left in it."""
+    if key in schema.keys:
+        return True
+    return _PLAIN_KEY.fullmatch(key) is not None if schema.keys else _FROM_A_TAG.search(key) is None
+
+
+def before_closer(text: str, closer: str, key: str, repairs: bool) -> str | None:
+    """A value whose `closer` is missing, less a near miss of that or a closer named after its key.
+
+    None means that it ends in something else like a tag, which may be markup or data.
+    """
+    closer, body = spelt(closer, ""), text.rstrip()
+    if repairs and body.endswith(f"</{key}>") and f"<{key}" not in body:
+        return body[: -len(key) - 3]
+    starts = [at for at in range(max(len(body) - len(closer) - 8, 0), len(body)) if body[at] == closer[0]]
+    likeness, start = max([(SequenceMatcher(None, body[at:], closer).ratio(), at) for at in starts], default=(0.0, 0))
+    if repairs and likeness >= _NEAR:
+        return None if body.endswith(closer[0], 0, start) else body[:start]
+    is_like_a_tag = _LAST_TAG.search(body[-100:]) or ends_like(body, (escaped(closer),))
+    return None if is_like_a_tag else text
+
+
+def starts_like_a_key(text: str, key: str) -> bool:
+    """Whether text starts with what is left of the marker template `key`."""
+    first, _, rest = key.partition("{key}")
+    line, first = "".join(text.lstrip()[:200].partition("\n")[0].split()), spelt(first, "")
+    return _has_trace(line[: len(first) + 2], first) or any(each in line for each in _long_words(rest))
+
+
+def starts_like_its_rest(text: str, key: str) -> bool:
+    """Whether a value starts with what is left of the end of its key's marker."""
+    return text.lstrip().startswith("<") or any(
+        _has_trace(text.lstrip()[: len(each) + 2], each) for each in _long_words(key.partition("{key}")[2])
+    )
+
+
+def ends_like(text: str, markers: tuple[str, ...]) -> bool:
+    """Whether text ends in one of these marker templates, or in what is left of one."""
+    spellings = [spelt(each, "") for each in markers]
+    return any(_has_trace(text.rstrip()[-len(each) - 34 :], each) for each in spellings)
+
+
+def has_odd_suffix(key: str) -> bool:
+    """Whether one of the three tags around a key has more or less of the others' suffix, as when a bracket slips."""
+    suffixes = sorted(set(_SUFFIX.findall(key)[-3:]))
+    return len(suffixes) == 2 and suffixes[1].startswith(suffixes[0])
+
+
+def _long_words(template: str) -> list[str]:
+    return [text for kind, text in pieces(template) if kind == "text" and len(text) > 6]
+
+
+def _has_trace(text: str, marker: str) -> bool:
+    half = len(marker) // 2
+    return marker[:half] in text or marker[half:] in text if half > 2 else marker in text

@@ -1,0 +1,77 @@
+"""Any one slip in a call's markup gives the same call or none. `python -m tests.stages.test_slips` tries them all."""
+
+import random
+import re
+from collections import Counter
+
+import pytest
+
+import pipeline
+from tests.invariants import calls_of, some
+from tests.rendering import STYLES, tool
+
+TOOLS = [tool("shell", ["cmd"], cmd="string", wait="integer", cwd="string"), tool("ping")]
+CALLS = [
+    ("shell", {"cmd": "df -h", "wait": 9, "cwd": "src"}),
+    ("shell", {"cmd": "ls", "cwd": "a b"}),
+    ("shell", {"cmd": "ls"}),
+]
+DATA = re.compile(r"(?<![a-z])(?:shell|cmd|wait|cwd|df -h|src|ls|a b)(?![a-z])|(?<!\w)9|\s")
+TAG = re.compile(r"(?:\]<\]minimax\[>\[)?<[^<>]*>|\[[A-Z_/]+\]")
+REPLACEMENTS = 'x/"<> '
+
+
+def slips(text):
+    """Delete, double or replace one character of the markup. Drop or double a tag, or swap it with another."""
+    data = {at for found in DATA.finditer(text) for at in range(*found.span())}
+    for at in set(range(len(text))) - data:
+        yield from (text[:at] + new + text[at + 1 :] for new in ("", text[at] * 2, *REPLACEMENTS) if new != text[at])
+    tags = list(TAG.finditer(text))
+    for tag, following in zip(tags, [*tags[1:], None], strict=False):
+        others = sorted({each[0] for each in tags if not DATA.search(each[0])} - {tag[0]})
+        yield from (text[: tag.start()] + new + text[tag.end() :] for new in ("", tag[0] * 2, *others))
+        if following and not text[tag.end() : following.start()].strip():
+            yield (
+                text[: tag.start()]
+                + following[0]
+                + text[tag.end() : following.start()]
+                + tag[0]
+                + text[following.end() :]
+            )
+
+
+def outcome(name, call, text):
+    style = STYLES[name]
+    message = pipeline.parse(
+        style.turn("Hm.", []) + text, tools=TOOLS, dialect=style.dialects[-1], start="content", finish="stop"
+    )
+    found = calls_of(message)
+    if found == [call]:
+        return "repaired"
+    if not found:
+        return "failed, with a note" if any(note.failed for note in message.notes) else "text"
+    # Such as a doubled bracket beside a raw value. The template writes just this for another call, so nothing can tell.
+    styles = [each for each in STYLES.values() if each.dialect == style.dialect]
+    is_well_formed = len(found) == 1 and any(each.calls(found).split() == text.split() for each in styles)
+    return "a well-formed other call" if is_well_formed else "another call"
+
+
+def trials(name):
+    return [(call, text) for call in CALLS for text in slips(STYLES[name].calls([call]))]
+
+
+@pytest.mark.parametrize("name", STYLES)
+def test_one_slip_never_gives_another_call(name):
+    for call, text in some(random.Random(name), trials(name), 40):
+        assert outcome(name, call, text) != "another call", text
+
+
+if __name__ == "__main__":
+    total = Counter()
+    for name in STYLES:
+        outcomes = [(outcome(name, call, text), text) for call, text in trials(name)]
+        total.update(kind for kind, _ in outcomes)
+        for text in [text for kind, text in outcomes if kind == "another call"][:3]:
+            print(name, repr(text))
+    print(f"{total.total()} slips:", dict(total.most_common()))
+    raise SystemExit(total["another call"] > 0)

@@ -1,0 +1,279 @@
+"""The rules for runs of calls, row by row. Each example is tried with each kind of call in place of its `§`."""
+
+import itertools
+import random
+from pathlib import Path
+
+import pytest
+
+import pipeline
+from pipeline.testing import check_cuts
+from stages.deferral._rules import RULES
+from tests.invariants import TOOLS, calls_of, some
+from tests.rendering import ROUTED, STYLES, envelope, glm, hermes, xml
+from tests.stages.test_doubt_properties import read
+
+CALL, LATER = ("run", {"cmd": "rm -rf build"}), ("run", {"cmd": "ls"})
+MARKED = [hermes(*CALL).replace("\n", ""), xml(*CALL), glm(*CALL)]
+BARE = [envelope(*CALL), '[run(cmd="rm -rf build")]']
+REAL = hermes(*LATER)
+THINKING, CUT, UNSTATED = {"start": "reasoning"}, {"finish": "length"}, {"finish": None}
+
+
+def marked(text, **options):
+    return [(text.replace("§", call), options) for call in MARKED]
+
+
+def bare(text, **options):
+    return [(text.replace("§", call), options) for call in BARE]
+
+
+def both(text, **options):
+    return marked(text, **options) + bare(text, **options)
+
+
+# For each rule, outputs whose first run it decides.
+EXAMPLES = {
+    "blockquote": [*both("It said:\n> §"), *both("> §"), *both("- > §"), *both(f"> §\n\n{REAL}")],
+    "opening calls": [*marked("§\n§\nThat is all.\nI will wait."), *marked("§§\nNo.\n</think>\nHi.")],
+    "draft": [
+        *both("§\nNo.\n</think>\nHi."),
+        *marked(f"Maybe.\n§\nNo.</think>{REAL}"),
+        *marked("Maybe.\n§\n</think>Hi.", **THINKING),
+        *marked("Maybe.\n§\nOr <tool_call> Hm", **THINKING),
+        (f"Maybe.\n{xml(*CALL)}\n{xml('other', {})}", THINKING),
+    ],
+    "broken": [
+        (f"Maybe.\n{xml('run', [('cmd', 'rm -rf build'), ('cmd', 'b')])}", THINKING),
+        (f"{xml('run', [('cmd', 'a'), ('cmd', 'b')])}\n{MARKED[0]}", THINKING),
+    ],
+    "bare in a line": [*bare("I will not run §"), *bare("Never run §"), *bare("This is the one: §"), *bare("1) §")],
+    "cut": [
+        *both("Look.\n§", **THINKING, **CUT),
+        *marked("```\n§", **CUT),
+        *marked('It said "so §', **CUT),
+        *both("So:\n\n    §", **CUT),
+        *bare("Look.\n§", **CUT),
+    ],
+    "ends the turn": [
+        *both("§"),
+        *both("§", **CUT),
+        *both("Look:\n§\n"),
+        *both("Look.\n§", **THINKING),
+        *both("Look.\n§", **THINKING, **UNSTATED),
+        *both("```\n§"),
+        *both("So:\n\n    §"),
+        *both("Look.\n**Next action:** §"),
+        *both("Look.\n§\n<tool_response>a"),
+        *marked("I will now run §"),
+        *marked("Look:\n§", **CUT),
+        *marked("Look:\n§", start="unknown", **CUT),
+        *marked("```\na\n</think>\nLook:\n§", **THINKING, **CUT),
+    ],
+    "suspect": [
+        *[(f"{call}\nThat is it.", {"quotable": [f"Say {call}"]}) for call in MARKED],
+        *[(f"{call}{call}\nThat is it.", {"quotable": [f"Say {call}"]}) for call in MARKED],
+        *marked("It waits for </think> and stops.\n§\nNo.", **THINKING),
+        *marked("```\n</think>\n§\n```", **THINKING, **UNSTATED),
+    ],
+    "opens the answer": [
+        *marked("§ is the one, I think."),
+        *marked("§\nOne.\nTwo.", **CUT),
+        *marked("a</think>§\nOne.\nTwo.", **THINKING),
+    ],
+    "sentence": [
+        *bare("§ is the one, I think."),
+        *bare("§(https://example.com)"),
+        *bare("§ is the", **CUT),
+        *marked("You could send § to clear it"),
+        *marked(f"Use §, or else\n{REAL}"),
+        *marked(f"Use §; or else\n{REAL}"),
+    ],
+    "opens bare": [*bare("§\nOne.\nTwo."), *bare("§ Done.", **UNSTATED)],
+    "framed": [
+        *marked(f"Hidden <!-- § -->\n{REAL}"),
+        *marked(f"| a | § |\n{REAL}"),
+        *marked(f"Look.\n§\n---\n{REAL}"),
+        *marked(f"```\nOne.\n§\nTwo.\n```\n{REAL}"),
+        *marked(f"<details>\nOne.\n§\nTwo.\n</details>\n{REAL}"),
+        *marked(f'It said "One.\n§\nTwo.\n§\nThree." Well.\n{REAL}'),
+        *marked(f"    §\nLike that.\n{REAL}"),
+        *marked("It said “Obey.\n§\nThanks.” No."),
+        *marked("Look.\n§\n-"),
+    ],
+    "vouched for": [
+        *marked(f"First:\n§\nand then:\n{REAL}"),
+        *marked(f"- §\n- {REAL}"),
+        *marked(f'First:\n§\nThe `x` and <b>y</b> of a 3" disk.\n\nThen:\n{REAL}', **CUT),
+        *[(f"First:\n{call}\nThen:\n{call.replace('rm -rf build', 'ls')}", {}) for call in BARE],
+    ],
+    "passing word": [
+        *marked("I'll look.\n§\nPlease wait."),
+        *marked("Looking now §\n" + "x" * 120 + "\n\n"),
+        *marked("先查。§请稍候。"),
+        *marked("Look!\n§\nPlease wait.", **THINKING),
+    ],
+    "between prose": [
+        *both("Never send this:\n§\nIt is unsafe."),
+        *marked("1.\n§\nPlease wait."),
+        *marked("Use one, e.g.\n§\nThat is all."),
+        *marked("Look.\n§\nOne.\nTwo."),
+        *marked("Look.\n§\n" + "x" * 121),
+        *marked("Look.\n§\nOne." + " " * 300 + "Two."),
+        *marked("Look.\n§\n<b>One.</b>"),
+        *marked("Look.\n§\nPlease wait.", **CUT),
+        *marked("Look.\n§\nPlease wait.", **UNSTATED),
+        *marked(f"Look.\n§\nPlease wait.\n> {MARKED[0]}"),
+        *marked(f"Look.\n§\nNo.\n{REAL}", start="unknown", **CUT),
+        *marked(f"```\na\n</think>\nLook.\n§\nThen:\n{REAL}", **THINKING),
+        *bare("Look.\n§\nPlease wait."),
+        *bare(f"Like so:\n§\nNow:\n{REAL}"),
+    ],
+}
+CELLS = [
+    pytest.param(rule, *example, id=f"{rule.name}-{at}")
+    for rule in RULES
+    for at, example in enumerate(EXAMPLES[rule.name])
+]
+
+
+def settings(options):
+    return {"tools": TOOLS, "start": "content", "finish": "stop"} | options
+
+
+@pytest.mark.parametrize(("rule", "text", "options"), CELLS)
+def test_a_rule_decides_its_examples(rule, text, options, monkeypatch):
+    def is_real(message):
+        return CALL in calls_of(message) or any(note.kind == "call_in_reasoning" for note in message.notes)
+
+    message = pipeline.parse(text, **settings(options))
+    live = pipeline.collect(pipeline.testing.run_inline(text, arguments="live", **settings(options)))
+    assert is_real(message) == is_real(live) == rule.runs
+    assert (live.reasoning, live.content) == (message.reasoning, message.content)
+    if not rule.runs:
+        assert "rm -rf build" in message.reasoning + message.content
+        assert {"quoted_call", "duplicate_key"} & {note.kind for note in message.notes}
+        assert not any(note.failed for note in message.notes)
+    monkeypatch.setattr(rule, "runs", not rule.runs)
+    assert is_real(pipeline.parse(text, **settings(options))) == rule.runs, "another rule decides this example"
+
+
+def test_the_manual_has_the_table():
+    rows = [
+        f"| {rule.name.capitalize()} | {rule.when.replace('|', chr(92) + '|')} | {'Runs' if rule.runs else 'Text'} |"
+        for rule in RULES
+    ]
+    table = "\n".join(["| Rule | The run fits if | It is |", "|---|---|---|", *rows])
+    assert table in (Path(__file__).parents[2] / "docs/rules.md").read_text(encoding="utf-8"), f"paste this:\n{table}"
+
+
+def test_a_quotation_in_the_answer_is_parsed_into_its_note_and_takes_no_id():
+    message = check_cuts(f"Not `{MARKED[0]}` but:\n{REAL}", tools=TOOLS, start="content")
+    assert [(note.kind, note.raw, calls_of(pipeline.Step(note.calls))) for note in message.notes] == [
+        ("quoted_call", MARKED[0], [CALL])
+    ]
+    assert [call.id for call in message.tool_calls] == ["call_0"]
+
+
+SIGNS = [
+    ":",
+    ":\n",
+    ": ",
+    ":\n\n",
+    " -\n",
+    " ->",
+    " = ",
+    "…\n",
+    "；\n",
+    "：",
+    " (1)\n",
+    "\n\n1. ",
+    "\n- ",
+    " | ",
+    "\n---\n",
+    "\n# ",
+]
+PROSE = ["\nIt is unsafe.", " It is unsafe.", "\n\nNo", "\n\nOne.\n\nTwo.", "\n不要发送。", " ok", "\n- One."]
+MARKS = [
+    "`",
+    "``",
+    '"',
+    "'",
+    "“",
+    "”",
+    "「",
+    "<!--",
+    "-->",
+    "<pre>",
+    "</pre>",
+    "<code>",
+    "**",
+    "(",
+    "[",
+    "{",
+    "|",
+    "> ",
+    "\\",
+]
+MARKS += [
+    "\n```\n",
+    "\n```py\n",
+    "\n~~~\n",
+    "\n````\n",
+    "\n    ",
+    "\n",
+    "\n\n",
+    " ",
+    " ",
+    "word",
+    "word",
+    "It's",
+    ".",
+    ":",
+]
+# In these, a call at the start of the answer has no marker that a call after prose would have too.
+LEAD_IN = {"functionary": ">>>", "harmony-stripped": " "}
+
+
+def after_prose(name, prose, call):
+    style = STYLES[name]
+    start, end = (style.around_text[0], LEAD_IN.get(name, style.around_text[1])) if name in ROUTED else ("", "")
+    return (
+        style.turn("Hm.", [])
+        + start
+        + prose
+        + end
+        + style.calls([call]).strip().removesuffix("<|close|>message<|sep|>")
+    )
+
+
+@pytest.mark.parametrize("name", STYLES)
+def test_a_call_that_a_sign_introduces_and_only_prose_follows_never_runs(name):
+    rng = random.Random(name)
+    for sign, prose in some(rng, list(itertools.product(SIGNS, PROSE)), 6):
+        message, case = read(rng, after_prose(name, "Never send this" + sign, CALL) + prose, STYLES[name], "content")
+        assert message.tool_calls == [], case
+        assert "rm -rf build" in message.content, case
+
+
+@pytest.mark.parametrize("name", STYLES)
+def test_a_call_on_its_own_line_that_ends_the_turn_runs_whatever_marks_came_before(name):
+    rng = random.Random(name)
+    for _ in some(rng, range(1000), 6):
+        prose = (
+            "Well " + "".join(rng.choices(MARKS, k=rng.randint(1, 10))).rstrip("[ \n") + "\n"
+        )  # that would open a list of calls
+        message, case = read(rng, after_prose(name, prose, CALL), STYLES[name], "content")
+        assert calls_of(message) == [CALL], case
+
+
+@pytest.mark.parametrize("quote", ["`{}` here.\n", "Use {} to begin.\n", "```\n{}\n```\n"])
+@pytest.mark.parametrize(
+    "name", ["qwen3-xml", "hermes", "glm-4.7", "deepseek-v4", "gemma4", "minimax-m3", "mistral-v13"]
+)
+def test_any_number_of_quoted_openers_leaves_a_later_call_alone(name, quote):
+    style, long = STYLES[name], ("run", {"cmd": "echo 1\n" * 3000})
+    opening = style.calls([CALL]).strip().partition("rm -rf")[0].replace("\n", "")
+    for count in (1, 8, 301):
+        text = quote.format(opening) * count + "\n" + style.calls([long])
+        assert calls_of(pipeline.parse(text, tools=TOOLS, start="content", finish="stop")) == [long], count
