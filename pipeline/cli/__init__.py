@@ -4,7 +4,10 @@ from importlib import import_module
 
 import click
 
+from stages import base
+
 _COMMANDS = ("parse", "replay", "dialects", "grammar", "serve", "doctor")
+_BUILD = "pure Python" if base.__file__.endswith(".py") else "compiled"
 
 
 class _Commands(click.Group):
@@ -18,6 +21,6 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="unbraid")
+@click.version_option(package_name="unbraid", message=f"%(prog)s %(version)s, {_BUILD}")
 def main() -> None:
     """Split a model's output into reasoning, content and tool calls."""
