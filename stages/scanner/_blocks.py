@@ -84,9 +84,9 @@ class Blocks:
 
     def _see_fence(self, buffer: Buffer, index: int, visible: int) -> None:
         text, end = buffer.text, index
-        while end < min(visible, index + _LONGEST_FENCE) and text[end] == text[index]:
+        while end < min(visible, index + _LONGEST_FENCE) and ord(text[end]) == ord(text[index]):
             end += 1
-        start = max(index - REACH, self._origin - buffer.base, 0)
+        start = buffer.reach(index, self._origin)
         line = text[max(text.rfind("\n", start, index) + 1, start) : index]
         if end < index + 3 or line.endswith(text[index]):
             return
@@ -114,7 +114,7 @@ class Blocks:
 def _next_fence(text: str, mark: str, pos: int, stop: int) -> int:
     """The index of the next three of a mark, or `stop`. One character is far quicker to find than three."""
     while (pos := text.find(mark, pos, stop)) >= 0:
-        if pos + 2 < len(text) and text[pos + 1] == mark and text[pos + 2] == mark:
+        if pos + 2 < len(text) and ord(text[pos + 1]) == ord(mark) and ord(text[pos + 2]) == ord(mark):
             return pos
         pos += 1
     return stop
