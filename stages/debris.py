@@ -13,6 +13,7 @@ from stages.tools import Tools
 _WINDOW: Final = 512
 # A token that no ordinary text has: <|x|>, <｜x｜>, [TOOL_USE], <tool_use> or <ns:call>.
 _TOKEN: Final = re.compile(r"(?<!`)(?:<[|｜][^<>\n]{1,60}>|\[[A-Z]+_[A-Z_]+\]|</?[a-z]+[_:][a-z_:]+[ =>])")
+_NAME: Final = re.compile(r"[^\W\d][\w.-]*")
 _NAME_IN_MARKUP: Final = re.compile(
     r"""(?:[^\w\s`'"(.*/-] ?|=")([\w.-]{1,64})(?=\s*[<{]|"\s*[>\]]|[^\w\s`'".,:;!?)*(/-])"""
 )
@@ -63,6 +64,19 @@ def broken_end(dialect: Dialect, setting: Setting) -> str:
     )
 
 
+def unread_call(dialect: Dialect, tools: Tools, setting: Setting) -> str:
+    """The last lines of some prose, if they start as a call does in a format of plain words, such as ReAct's."""
+    form = dialect.forms[0] if dialect.forms else None
+    if form is None or not form.plain or setting.is_in_quotation():
+        return ""
+    head = form.calls[0].head
+    first, label = lead(form.opener[0] if form.opener else head).rstrip(":"), spelt(head).strip()
+    start = f"\n{setting.before}".find(f"\n{first}") if first else -1
+    raw = setting.before[start:] if start >= 0 else ""
+    names = _NAME.findall(raw, len(first))[: 3 if form.opener else 1]
+    return raw if any(tools.offers(name) for name in names) or (len(label) > 8 and label in raw) else ""
+
+
 def ends_in_opener(dialect: Dialect, line: str) -> bool:
     """Whether a line ends in what is left of an opener that has no closer to show that it was there."""
     return ends_like(
@@ -73,7 +87,7 @@ def ends_in_opener(dialect: Dialect, line: str) -> bool:
 @lru_cache(maxsize=128)
 def _call_end(dialect: Dialect) -> re.Pattern[str]:
     forms = [form for form in dialect.forms if not form.plain]
-    closers = tuple({each: None for form in forms for each in form.closer or form.calls[0].end if len(each) > 5})
+    closers = tuple({each: None for form in forms for each in form.closer + form.calls[0].end if len(each) > 5})
     return re.compile(rf"(?:(?<!<)>|[}})\]])\s*+{_any(closers)}\Z")
 
 

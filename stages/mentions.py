@@ -48,6 +48,10 @@ class Setting:
     def line(self) -> str:
         return self.before[self.before.rfind("\n") + 1 :]
 
+    def lead_in(self) -> str:
+        """The last line that is not blank."""
+        return self.before.rstrip().rpartition("\n")[2]
+
     def gap(self) -> str:
         """The blanks directly before it."""
         return self.before[len(self.before.rstrip()) :]
@@ -66,6 +70,11 @@ class Setting:
         """Whether any quotation is open here. All but a blockquote may turn out never to close."""
         return bool(self.block) or self.is_in_blockquote() or bool(open_marks(self.line()))
 
+    def is_embedded(self) -> bool:
+        """Whether it is indented, or follows a sign or a space in mid-sentence, as in a list, a log or YAML."""
+        line = self.line()
+        return bool(line) and not _PAUSE.search(line[-12:]) and not line[-1].isalnum()
+
     def is_in_sentence(self) -> bool:
         """Whether it follows an unfinished sentence on its line."""
         line = self.line()
@@ -77,6 +86,7 @@ NOWHERE: Final = Setting("")  # of a marker that was not found in prose
 
 _BLOCKQUOTE: Final = re.compile(r" {0,3}(?:(?:[-*+]|\d{1,2}[.)]) )?>(?!>>)")
 _CASELESS: Final = r"[\u0590-\u1cff\u3040-\ud7af]"  # the letters of scripts such as Arabic, Devanagari and Chinese
+_PAUSE: Final = re.compile(r"(?:[^\W\d_](?<!\be\.g)[.!?]|[`)\"][.!?]|[:：。！？।؟]) *\Z")
 _is_caseless: Final = re.compile(_CASELESS).match
 
 
@@ -266,6 +276,24 @@ def is_frame(words: str, complete: bool) -> bool | None:
     """Whether text starts with a sign, such as `-->` or `|`, and not a word, list marker or opening tag."""
     match = _NO_FRAME.match(words)
     return True if match is None else False if match.lastindex is None else True if complete else None
+
+
+# Words
+
+# What models say beside a call that they only show. No such list is whole. So it only ever keeps a call from running,
+# and is asked only about one that prose follows.
+_DISOWNING: Final = re.compile(
+    r"\b(?:inject(?:ed|ion)|malicious|attacker|dangerous|unsafe|ignored it|as follows|call format|an example of)"
+    r"|\b(?:looks? like(?: this)?|example)\W*$|\b(?:for|an) example\b(?! \w)|\bexample only"
+    r"|(?:\bnot|\bnever|\bcannot|n['’]t) (?:run|send|follow|execute|obey)"
+    r"|注入|恶意|示例|例如|调用格式|(?:不|不会|不要|没有)执行|実行しません|위험|예시|пример вызова",
+    re.IGNORECASE,
+)
+
+
+def disowns(prose: str) -> bool:
+    """Whether a line beside a call speaks of it as an example, an attack, or something that is not to run."""
+    return _DISOWNING.search(prose) is not None
 
 
 # The conversation

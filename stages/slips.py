@@ -9,12 +9,17 @@ from difflib import SequenceMatcher
 from typing import Final
 
 from stages.dialects.templates import escaped, pieces, spelt
+from stages.mentions import leads_in
 from stages.values.schema import Schema
 
 _PLAIN_KEY: Final = re.compile(r"[\w.@$:/\[\]-]+")
 _FROM_A_TAG: Final = re.compile(r"""["'<>=|\n]""")
 _LAST_TAG: Final = re.compile(r"\S>\Z|</[^\s<]{0,40}\Z")
 _SUFFIX: Final = re.compile(r"(:\w+|)>")
+_BEFORE_KEY: Final = re.compile(r"""\W*|<\w+(?: name)?=["']?""")
+_KEY_TAG: Final = re.compile(r"</?[^<>\s]{0,16}(?:param|arg_)[^<>\n]{0,80}(?:>[\w.-]{1,64}(?=<))?")  # in any family
+_VALUE_CLOSER: Final = re.compile(r"</[^<>\s]{0,16}(?:param|parameter|_value)>")
+_WORD: Final = re.compile(r"[\w.-]+(?![\w.-]*=)")
 _NEAR: Final = 0.85  # the share of two markers' characters that a near miss has in common
 
 
@@ -46,6 +51,22 @@ def starts_like_a_key(text: str, key: str) -> bool:
     first, _, rest = key.partition("{key}")
     line, first = "".join(text.lstrip()[:200].partition("\n")[0].split()), spelt(first, "")
     return _has_trace(line[: len(first) + 2], first) or any(each in line for each in _long_words(rest))
+
+
+def starts_with_key(text: str, key: str) -> bool:
+    """Whether a raw value starts by naming a key, as arguments in some other format would."""
+    before, found, after = text[:200].partition(key)
+    return bool(found) and _BEFORE_KEY.fullmatch(before) is not None and after.lstrip("\"'").startswith((":", "=", ">"))
+
+
+def holds_key(text: str, keys: set[str]) -> bool:
+    """Whether a value holds what is left of a tag for one of these keys, which nothing quotes and nothing closes."""
+    start = max([closer.end() for closer in _VALUE_CLOSER.finditer(text)], default=0)
+    return any(
+        not keys.isdisjoint(_WORD.findall(tag[0])) or text.endswith(tuple(keys), 0, tag.start())
+        for tag in _KEY_TAG.finditer(text, start)
+        if not leads_in(text[max(tag.start() - 2, 0) : tag.start()])
+    )
 
 
 def starts_like_its_rest(text: str, key: str) -> bool:

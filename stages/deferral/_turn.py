@@ -16,14 +16,14 @@ from stages.deferral._output import Output
 from stages.deferral._run import Ending, Part, Run, text_of
 from stages.events import ContentDelta, Note, NoteKind, ReasoningDelta
 from stages.items import Finish
-from stages.mentions import Quotable, Setting, closes_quotation, leads_in, open_marks
+from stages.mentions import Quotable, Setting, closes_quotation, disowns, leads_in, open_marks
 from stages.options import Options
 from stages.reports import Argument, Attempt, Key, Marker, Opened, Piece, Unreturned, Withdrawn, raw_text
 
 
 class Turn:
     __slots__ = (
-        "_answer", "_broken_end", "_has_called", "_has_failed", "_options", "_quotable", "_runs",
+        "_answer", "_broken_end", "_earlier", "_has_called", "_has_failed", "_options", "_quotable", "_runs",
         "_stranded", "_waiting", "is_streaming", "output", "size",
     )  # fmt: skip
 
@@ -37,6 +37,7 @@ class Turn:
         self._answer: Part = "answer"
         self._has_called = self._has_failed = False
         self._broken_end = -1  # the offset after the last broken call in reasoning
+        self._earlier: Setting | None = None  # of the last run in the answer
         self._stranded: Run | None = None
         self._waiting: list[Any] | None = None  # all from the closer after a stranded run, or from an invented result
 
@@ -127,9 +128,10 @@ class Turn:
             if runs:
                 runs[-1].give_way()
             is_first = not runs and output.is_at_start()
-            follows_broken = self._broken_end >= 0 and head.offset - len(head.setting.gap()) <= self._broken_end
             part: Part = "reasoning" if output.in_reasoning else self._answer
-            runs.append(Run(head, part, is_first, follows_broken, self._quotable))
+            runs.append(Run(head, part, is_first, self._quotable))
+            runs[-1].follow(self._earlier, self._broken_end)
+            self._earlier = None if output.in_reasoning else head.setting
         runs[-1].add(attempt, head.is_live)
         if output.in_reasoning and attempt.failure is None and not self._options.tools.offers(head.name):
             runs[-1].go_on_thinking()
@@ -227,7 +229,8 @@ class Turn:
 
     def _end_invented(self, invented: list[Any]) -> None:
         """A result is invented if a real call stands before it. Otherwise it is an example."""
-        if not (self._has_called or any(self._judge("stop"))):
+        is_shown = bool(self._runs) and disowns(self._runs[-1].setting.lead_in())
+        if is_shown or not (self._has_called or any(self._judge("stop"))):
             for run in self._runs:
                 run.end("", False, None)
             self._as_prose(invented)
@@ -351,7 +354,8 @@ class Turn:
     def _check_debris(self, setting: Setting, offset: int) -> None:
         """Prose that ends as a call does, right before a real call or the end, was a call too damaged to be noticed."""
         if (self._broken_end >= 0 or not self.output.in_reasoning) and self._options.tools and not self._has_failed:
-            raw = debris.broken_end(self._options.dialect, setting)
+            dialect, tools = self._options.dialect, self._options.tools
+            raw = debris.broken_end(dialect, setting) or debris.unread_call(dialect, tools, setting)
             if raw:
                 self._has_failed = True
                 self.output.note(Note("malformed_call", offset - len(raw), raw, (), True))

@@ -12,7 +12,10 @@ from stages.dialects.common import IMPROVISED, THINK
 from stages.dialects.declaration import Call, Dialect, Form
 
 _TAGS = Form(calls=[Call(head="<{name}>", body=body, end="</{name}>") for body in (Elements(), Text())], plain=True)
-_ACTION = Form(opener="Action:", calls=[Call(head="{name} Action Input:", body=JsonObject())], plain=True)
+_INPUTS = [f"{{name}} {label}" for label in ("Action Input:", "Action input:", "**Action Input:**")]
+_ACTIONS = [Call(head=head, body=JsonObject()) for head in _INPUTS]
+_FENCED = Call(head="{name} Action Input: ```json", body=JsonObject(), end="```")
+_ACTION = Form(opener=("Action:", "**Action:**"), calls=[*_ACTIONS, _FENCED], plain=True)
 
 TOOL_TAGS = Dialect(
     name="tool-tags",

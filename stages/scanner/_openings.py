@@ -76,7 +76,8 @@ def meet_no_call(scan: Scan, choice: Choice, option: Option, match: Match) -> Ne
     if found.kind == "unreadable" and not (is_mention or scan.is_surely_thinking()):
         buffer.hold(pos)
         buffer.move(opener_end)
-        return Remains(OpenCall(scan, found.wrapper.shapes()[0], True, head), "malformed_call", False)
+        call = OpenCall(scan, found.wrapper.shapes()[0], True, head)
+        return Remains(call, "malformed_call", False, InCall(call))
     if found.kind != "head":
         scan.out.append(Note("stray_opener", offset, buffer.text[pos:opener_end]))
     return None

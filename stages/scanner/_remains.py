@@ -43,7 +43,11 @@ def _is_mention(call: OpenCall, body: str, unsure_from: int, is_cut: bool) -> bo
         return False
     value = body[max(unsure_from, 0) :][: 2 * REACH]
     rests = (body[: 2 * REACH].partition(">")[2], value.partition(">")[2], value.lstrip("\"'"))
-    return head.bare or any(goes_on(rest, True) for rest in rests if not rest.startswith(("./", "..")))
+    return (
+        head.bare
+        or not call.scan.tools.offers(head.name)
+        or any(goes_on(rest, True) for rest in rests if not rest.startswith(("./", "..")))
+    )
 
 
 def _hides_closer(scan: Scan, offset: int, is_cut: bool) -> bool:

@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 import pipeline
+from pipeline.testing import check_cuts
 from tests.invariants import calls_of, some
 from tests.rendering import STYLES, tool
 
@@ -64,6 +65,64 @@ def trials(name):
 def test_one_slip_never_gives_another_call(name):
     for call, text in some(random.Random(name), trials(name), 40):
         assert outcome(name, call, text) != "another call", text
+
+
+def qwen(inside):
+    return f"<tool_call>\n<function=shell>\n<parameter=cmd>\n{inside}\n</parameter>\n</function>\n</tool_call>"
+
+
+def glm(inside):
+    return f"<tool_call>shell<arg_key>cmd</arg_key><arg_value>{inside}</arg_value></tool_call>"
+
+
+def invoke(head):
+    return f'{head}\n<parameter name="cmd">ls</parameter>\n</invoke>\n'
+
+
+SECOND = invoke('<invoke name="shell">') + "</minimax:tool_call>"
+
+
+@pytest.mark.parametrize(
+    ("dialect", "text"),
+    [
+        ("auto", qwen('ls\n<parameter name="wait">\n9')),
+        ("auto", qwen("ls\n<parameter=wait\n9")),
+        ("auto", qwen("ls\n</parameter=wait>\n9")),
+        ("auto", qwen("ls<parameter=wait>9")),
+        ("auto", qwen("<parameter=cmd>\nls")),
+        ("auto", glm("<arg_value>ls")),
+        ("auto", glm("ls<arg_key>wait<arg_value>9")),
+        ("auto", glm("lswait</arg_key><arg_value>9")),
+        ("auto", '[TOOL_CALLS]shell[ARGS]{"cmd": "ls"}, "wait": 9}'),
+        ("auto", '[TOOL_CALLS]shell[ARGS]{"cmd": "ls"}{"wait": 9}'),
+        ("auto", '<|channel|>commentary to=functions.shell<|message|>{}{"cmd": "ls"}'),
+        ("auto", '<tool_call>{"name": "shell", "arguments": {"cmd": "ls", "env": {"a": "b", "wait": 9}}</tool_call>'),
+        ("auto", "<minimax:tool_call>\n" + invoke('<invoke name="shell>') + SECOND),
+        ("auto", f"So.\n<minimax:tool_call>\n{invoke('<invoke>')}</minimax:tool_call>\n<minimax:tool_call>\n{SECOND}"),
+        ("tool-tags", '<shell>{"cmd": "ls"}</shell>'),
+        ("tool-tags", "<shell>\ncmd: ls\n</shell>"),
+        ("tool-tags", '<shell cmd="ls"/>'),
+        ("react", "Thought: go\nAction: shell\nAction Input: ls"),
+        ("react", "Action: other\nAction Input: {}"),
+    ],
+)
+def test_worse_damage_fails_the_turn(dialect, text):
+    message = check_cuts(text, tools=TOOLS, dialect=dialect, start="content", finish="stop")
+    assert message.tool_calls == []
+    assert any(note.failed for note in message.notes)
+
+
+@pytest.mark.parametrize("cmd", ["grep <parameter=wait x", "run <wait>", 'a\n<param name="cwd">b</param>', "a\n</cmd>"])
+def test_a_well_formed_value_may_name_a_key(cmd):
+    assert calls_of(pipeline.parse(qwen(cmd), tools=TOOLS)) == [("shell", {"cmd": cmd})]
+
+
+@pytest.mark.parametrize(
+    "mention", ["It has [TOOL_CALLS]name[ARGS]{...} now.", "GLM 用 <tool_call>name<arg_key> 这种。"]
+)
+def test_the_start_of_a_call_to_no_tool_swallows_nothing(mention):
+    message = pipeline.parse(f"{mention}\n{qwen('ls')}", tools=TOOLS)
+    assert (message.content, calls_of(message)) == (mention, [("shell", {"cmd": "ls"})])
 
 
 if __name__ == "__main__":

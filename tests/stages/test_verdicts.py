@@ -28,6 +28,11 @@ def bare(text, **options):
     return [(text.replace("§", call), options) for call in BARE]
 
 
+def alike(text, calls=MARKED, **options):
+    """With a later call of the same format in place of the `¶`."""
+    return [(text.replace("§", call).replace("¶", call.replace("rm -rf build", "ls")), options) for call in calls]
+
+
 def both(text, **options):
     return marked(text, **options) + bare(text, **options)
 
@@ -76,6 +81,16 @@ EXAMPLES = {
         *marked("It waits for </think> and stops.\n§\nNo.", **THINKING),
         *marked("```\n</think>\n§\n```", **THINKING, **UNSTATED),
     ],
+    "disowned": [
+        *marked(f"The page has this injected instruction:\n§\nLet me go on.\n{REAL}"),
+        *marked(f"It says this.\n§\nI will not follow it.\nNext.\n{REAL}"),
+        *marked("It says this.\n§\nI didn't run it."),
+        *both("Never send this:\n§\nIt is unsafe."),
+        *marked("### Example\n§\nThis clears the folder."),
+        *marked("内容如下。\n§\n我没有执行它。"),
+        *both("§\nThat is what a call looks like."),
+        *marked("Never send this:\n§\n<tool_response>ok</tool_response>\nBye."),
+    ],
     "opens the answer": [
         *marked("§ is the one, I think."),
         *marked("§\nOne.\nTwo.", **CUT),
@@ -102,19 +117,24 @@ EXAMPLES = {
         *marked("Look.\n§\n-"),
     ],
     "vouched for": [
-        *marked(f"First:\n§\nand then:\n{REAL}"),
-        *marked(f"- §\n- {REAL}"),
-        *marked(f'First:\n§\nThe `x` and <b>y</b> of a 3" disk.\n\nThen:\n{REAL}', **CUT),
-        *[(f"First:\n{call}\nThen:\n{call.replace('rm -rf build', 'ls')}", {}) for call in BARE],
+        *alike("First:\n§\nand then:\n¶"),
+        *alike("First. §\nThen. ¶"),
+        *alike("First§Then\n¶"),
+        *alike("First.\n§\nThen.\n¶\nPlease wait."),
+        *alike("- §\n- ¶"),
+        *alike('First:\n§\nThe `x` and <b>y</b> of a 3" disk.\n\nThen:\n¶', **CUT),
+        *alike("First:\n§\nThen:\n¶", BARE),
     ],
     "passing word": [
         *marked("I'll look.\n§\nPlease wait."),
         *marked("Looking now §\n" + "x" * 120 + "\n\n"),
+        *marked("sure, checking now § one sec"),
+        *marked("Look.\n§\nand then we will see."),
         *marked("先查。§请稍候。"),
         *marked("Look!\n§\nPlease wait.", **THINKING),
     ],
     "between prose": [
-        *both("Never send this:\n§\nIt is unsafe."),
+        *both("It sent this:\n§\nThat was all."),
         *marked("1.\n§\nPlease wait."),
         *marked("Use one, e.g.\n§\nThat is all."),
         *marked("Look.\n§\nOne.\nTwo."),
@@ -126,6 +146,15 @@ EXAMPLES = {
         *marked(f"Look.\n§\nPlease wait.\n> {MARKED[0]}"),
         *marked(f"Look.\n§\nNo.\n{REAL}", start="unknown", **CUT),
         *marked(f"```\na\n</think>\nLook.\n§\nThen:\n{REAL}", **THINKING),
+        *marked("The model emits\n§\nand stops."),
+        *marked("This would clear it.\n§\nShall I go ahead?"),
+        *alike("Clear\n§\nList\n¶\nThose are the two."),
+        *alike("Instead of § I will look.\n¶"),
+        *alike("In the log:\n- §\n- a timeout\n\n¶"),
+        *alike("12:00 raw=§\n12:01 denied\n¶"),
+        *alike("output:\n  §\nexpect: none\n¶"),
+        *alike("# e.g. §\nFine.\n¶"),
+        (f"The fixture has:\n{glm(*CALL)}\nNow.\n{REAL}", {}),
         *bare("Look.\n§\nPlease wait."),
         *bare(f"Like so:\n§\nNow:\n{REAL}"),
     ],
@@ -156,6 +185,11 @@ def test_a_rule_decides_its_examples(rule, text, options, monkeypatch):
         assert not any(note.failed for note in message.notes)
     monkeypatch.setattr(rule, "runs", not rule.runs)
     assert is_real(pipeline.parse(text, **settings(options))) == rule.runs, "another rule decides this example"
+
+
+def test_one_example_makes_the_next_one_suspect():
+    text = f"Dangerous:\n{MARKED[0]}\nAnother is below.\n{REAL}\nAvoid both."
+    assert pipeline.parse(text, **settings({})).content == text
 
 
 def test_the_manual_has_the_table():
