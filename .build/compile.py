@@ -27,12 +27,13 @@ MODULES = [
     "stages/merger.py",
     "stages/reports.py",
     "stages/scanner/_[!_]*.py",
+    "stages/syntax/[!_]*.py",
     "stages/text.py",
     "stages/tool_calls.py",
     "stages/tools.py",
     "stages/values/[!_]*.py",
 ]
-INTERPRETED = ["stages/scanner/_patterns.py"]
+INTERPRETED = ["stages/syntax/patterns.py"]
 CHECK = "import pipeline; assert pipeline.parse('<think>a</think>b').content == 'b'"
 
 

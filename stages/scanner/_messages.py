@@ -11,12 +11,12 @@ from stages.events import NoteKind
 from stages.mentions import REACH, Mention, Setting, ends_phrase, is_finished, mention_of
 from stages.reports import Opened
 from stages.scanner._calls import InCall
-from stages.scanner._forms import Opening
-from stages.scanner._headers import Header, Messages
 from stages.scanner._open_call import OpenCall, name_in
 from stages.scanner._remains import Remains
 from stages.scanner._scan import Next, Scan
-from stages.scanner._wait import NEXT_DELTA, Wait
+from stages.syntax.forms import Opening
+from stages.syntax.headers import Header, Messages
+from stages.syntax.wait import NEXT_DELTA, Wait
 
 _LONGEST: Final = 512  # of a header. A longer one is text
 

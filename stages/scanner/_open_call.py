@@ -5,12 +5,12 @@ from typing import Final
 
 from stages.events import Note, NoteKind
 from stages.reports import Argument, Attempt, Key, Notation, Opened, Withdrawn
-from stages.scanner._body_patterns import KNOWN_KEYS
 from stages.scanner._buffer import Buffer
-from stages.scanner._choice import Match, Option
-from stages.scanner._forms import Opening, Shape
 from stages.scanner._scan import Scan, State
-from stages.scanner._wait import Wait
+from stages.syntax.bodies import KNOWN_KEYS
+from stages.syntax.choice import Match, Option
+from stages.syntax.forms import Opening, Shape
+from stages.syntax.wait import Wait
 from stages.tools import Tools
 from stages.values.schema import Schema
 

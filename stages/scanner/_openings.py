@@ -8,14 +8,14 @@ from stages.events import Note
 from stages.mentions import Setting, leads_in
 from stages.reports import Attempt, Opened
 from stages.scanner._calls import InCall
-from stages.scanner._choice import Choice, Match, Option
-from stages.scanner._forms import Opening
 from stages.scanner._open_call import OpenCall, accepted_name
 from stages.scanner._open_call import could_be_offered as could_be_offered
 from stages.scanner._remains import Remains
 from stages.scanner._scan import Next, Scan, State
-from stages.scanner._syntax import NoCall
-from stages.scanner._wait import NEXT_DELTA, Wait
+from stages.syntax.choice import Choice, Match, Option
+from stages.syntax.dialect import NoCall
+from stages.syntax.forms import Opening
+from stages.syntax.wait import NEXT_DELTA, Wait
 from stages.tools import Tools
 
 # A bare call does not start inside other code or JSON: after a name, a bracket, a key or an opening quote mark. This is

@@ -9,14 +9,14 @@ from typing import Any, Final
 
 from stages.dialects import Think
 from stages.mentions import NOWHERE, REACH, goes_on
-from stages.scanner._choice import Choice, Match
-from stages.scanner._forms import Opening
-from stages.scanner._headers import Messages
 from stages.scanner._messages import meet_header
 from stages.scanner._openings import could_be_offered, meet_opening, wait_for_opening
 from stages.scanner._scan import Next, Scan, State
-from stages.scanner._syntax import Closer
-from stages.scanner._wait import NEXT_DELTA, Wait
+from stages.syntax.choice import Choice, Match
+from stages.syntax.dialect import Closer
+from stages.syntax.forms import Opening
+from stages.syntax.headers import Messages
+from stages.syntax.wait import NEXT_DELTA, Wait
 
 _IN_BLANKS: Final = Wait(re.compile(r"\S").search)
 

@@ -9,7 +9,7 @@ from stages.events import NoteKind
 from stages.mentions import REACH, goes_on, is_placeholder
 from stages.scanner._open_call import OpenCall
 from stages.scanner._scan import Next, Scan, State
-from stages.scanner._wait import NEXT_DELTA
+from stages.syntax.wait import NEXT_DELTA
 
 
 def after_break(call: OpenCall, why: NoteKind | None, body_offset: int, unsure_from: int, then: State) -> State:

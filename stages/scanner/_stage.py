@@ -11,8 +11,8 @@ from stages.reports import Marker
 from stages.scanner._outset import Outset
 from stages.scanner._prose import Prose
 from stages.scanner._scan import Scan, State
-from stages.scanner._stop_tokens import Trailer
-from stages.scanner._wait import NEXT_DELTA, Wait
+from stages.scanner._trailer import Trailer
+from stages.syntax.wait import NEXT_DELTA, Wait
 
 _ROOM: Final = 320  # characters that a state may sleep through before it is woken to slide the buffer
 _OUTSET: Final = Outset()

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import Any, Final, TypeAlias
 
-from stages.scanner._patterns import GROUP, LONGEST_FIELD, Pattern, as_is, join, lead_of, tree
-from stages.scanner._wait import ALL_UNREAD, Wait
+from stages.syntax.patterns import GROUP, LONGEST_FIELD, Pattern, as_is, join, lead_of, tree
+from stages.syntax.wait import ALL_UNREAD, Wait
 
 Match: TypeAlias = re.Match[str]
 Branches: TypeAlias = Iterable[tuple[Any, Pattern]]

@@ -8,10 +8,10 @@ from typing import Literal
 
 from stages.dialects import Call, Form, Headers, JsonObject
 from stages.dialects.templates import escaped
-from stages.scanner._choice import Choice
-from stages.scanner._forms import Opening, Options, Wrapper
-from stages.scanner._markers import ProseMarkers, source
-from stages.scanner._patterns import BLANKS, END, HERE, NAME_CHARACTER, Pattern, anonymous, chars, named, one_of
+from stages.syntax.choice import Choice
+from stages.syntax.forms import Opening, Options, Wrapper
+from stages.syntax.markers import ProseMarkers, source
+from stages.syntax.patterns import BLANKS, END, HERE, NAME_CHARACTER, Pattern, anonymous, chars, named, one_of
 
 
 class Header:

@@ -10,11 +10,11 @@ from typing import Any, Literal
 from stages.dialects import AUTO, Dialect, Form, Tagged
 from stages.dialects.templates import lead, pieces
 from stages.mentions import ELEMENTS
-from stages.scanner._choice import Choice
-from stages.scanner._forms import Options, Wrapper
-from stages.scanner._headers import Messages
-from stages.scanner._markers import Markers, ProseMarkers, Source, source
-from stages.scanner._patterns import (
+from stages.syntax.choice import Choice
+from stages.syntax.forms import Options, Wrapper
+from stages.syntax.headers import Messages
+from stages.syntax.markers import Markers, ProseMarkers, Source, source
+from stages.syntax.patterns import (
     BLANKS,
     END,
     HERE,
@@ -27,7 +27,7 @@ from stages.scanner._patterns import (
     template,
     token,
 )
-from stages.scanner._stop_tokens import StopTokens
+from stages.syntax.stop_tokens import StopTokens
 
 
 class Closer:

@@ -1,7 +1,7 @@
 """The compiled form of a `Form`, called a *wrapper*, and of each of its calls, called a *shape*.
 
 They make the patterns for the places around a call's body: where it opens, what follows it, and where it ends if it
-broke. `_body_patterns` has those for the inside.
+broke. `bodies` has those for the inside.
 """
 
 import re
@@ -14,9 +14,9 @@ from stages.dialects import Call, Elements, Form, JsonObject, Keywords, Tagged, 
 from stages.dialects.common import ENVELOPE, LISTED, PYTHON
 from stages.dialects.templates import escaped, lead
 from stages.mentions import ELEMENTS
-from stages.scanner._body_patterns import Tags, body_starts
-from stages.scanner._choice import Choice
-from stages.scanner._patterns import (
+from stages.syntax.bodies import Tags, body_starts
+from stages.syntax.choice import Choice
+from stages.syntax.patterns import (
     BLANKS,
     END,
     HERE,
@@ -34,7 +34,7 @@ from stages.scanner._patterns import (
     template,
     token,
 )
-from stages.scanner._wait import Wait
+from stages.syntax.wait import Wait
 
 Options: TypeAlias = list[tuple[Any, Pattern]]
 

@@ -1,49 +1,12 @@
-"""Stop and padding tokens, which some servers leave at the very end of the text. Anywhere else they are text.
+"""Takes stop tokens off the end of the text before any state sees them, so that the output ends where they begin."""
 
-They are taken off before any state sees them, so to the states the output ends where they begin.
-"""
-
-import re
-from collections.abc import Iterable
 from typing import Final
 
 from stages.errors import LimitError
 from stages.mentions import ends_phrase
-from stages.scanner._markers import prefixes, starts
+from stages.syntax.stop_tokens import StopTokens
 
-_PADDING: Final = ("<pad>", "<|pad|>", "<|endoftext|>", "<｜▁pad▁｜>", "<|finetune_right_pad_id|>", "[PAD]")
 _BLANKS: Final = " \t\r\n"
-
-
-class StopTokens:
-    """Those of one dialect."""
-
-    def __init__(self, tokens: Iterable[str]) -> None:
-        self.tokens: tuple[str, ...] = tuple(sorted({*tokens, *_PADDING}, key=lambda token: (-len(token), token)))
-        self.starts = "|".join(starts(self.tokens, 4).values())  # a regular expression
-        self._find_start = re.compile(self.starts).search
-        self._longest = len(self.tokens[0])
-        self._beginnings = prefixes(self.tokens).union(self.tokens)
-
-    def may_end(self, text: str) -> bool:
-        """False if the text is sure to end in neither a token nor the start of one."""
-        return self._find_start(text, len(text.rstrip()) - self._longest) is not None
-
-    def last(self, text: str) -> int:
-        """Where the token starts that the text ends with, or in the middle of. Otherwise the text's length."""
-        at = len(text) - self._longest
-        while match := self._find_start(text, at):
-            if text[(at := match.start()) :] in self._beginnings:
-                return at
-            at += 1
-        return len(text)
-
-    def ending_at(self, text: str, end: int) -> str:
-        return (
-            next(token for token in self.tokens if text.endswith(token, 0, end))
-            if text.endswith(self.tokens, 0, end)
-            else ""
-        )
 
 
 class Trailer:

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, Final, TypeAlias
 
 from stages.events import ContentDelta, ReasoningDelta
-from stages.scanner._choice import Branches, Choice
-from stages.scanner._patterns import Pattern, anonymous, lead_of
-from stages.scanner._wait import ALL_UNREAD, Wait
+from stages.syntax.choice import Branches, Choice
+from stages.syntax.patterns import Pattern, anonymous, lead_of
+from stages.syntax.wait import ALL_UNREAD, Wait
 
 # Some leads, and a function that makes the options that start with them.
 Source: TypeAlias = tuple[Iterable[str], Callable[[], Branches]]

@@ -5,8 +5,8 @@ from functools import cache
 from typing import Final, Literal, TypeAlias
 
 from stages.dialects import BareObject, Call, Elements, Envelope, Form, JsonObject, Keywords, Tagged, Text
-from stages.scanner._choice import Choice
-from stages.scanner._patterns import (
+from stages.syntax.choice import Choice
+from stages.syntax.patterns import (
     BLANKS,
     END,
     HERE,
