@@ -2,6 +2,9 @@
 
 To cancel a read would end the source. So the source is read in a task of its own, and only the wait for that task is
 timed. One task does every read and closes the source, because a source may hold things that belong to its task.
+
+anyio would serve both loops in fewer lines. But under asyncio it cancels every `await` of a cancelled task, so a source
+could not release its connection in a `finally`.
 """
 
 import asyncio

@@ -76,6 +76,7 @@ def test_every_public_name_and_note_kind_is_documented():
         ("redactor", "Ask for [hidden], not sk-1. Or use [hidden]\n"),
         ("citations", "ContentDelta(text=' and winds')\nCitation(number=2, source='sun')\n"),
         ("thinking_budget", "the source was closed\n'Wait. Wait. Wai' length\n"),
+        ("loop_breaker", "4243 0 length\n0 1 length\n"),
         ("speech_chunker", "0.0 'Hello there.'\n0.75 ' Let me see'\n3.25 ' about that.'\n"),
         ("guard", 'vetoed {"cmd": "rm -r /"}\nrunning {"cmd": "ls"}\n'),
     ],

@@ -1,7 +1,6 @@
 """What a user's stages and guards can do, under every runner that takes an async source."""
 
 import math
-from contextlib import aclosing
 
 import pytest
 import trio
@@ -11,30 +10,13 @@ import pipeline
 import stages
 from docs.examples import speech_chunker, thinking_budget
 from pipeline import DEFAULT_GRAPH, CallAborted, CallDelta, ContentDelta, Finish, Finished, Step, ToolCall
-from pipeline.testing import Pause, check_cuts, fixed_ids, jitter, record, run_actors, run_inline, script
+from pipeline.testing import Pause, check_cuts, record, run_actors, run_inline, script
 from tests.invariants import TOOLS
 from tests.rendering import xml
 
 RM, LS = xml("run", {"cmd": "rm"}), xml("ping", {})
 PLACES = [(place, anchor) for anchor in DEFAULT_GRAPH for place in ("before", "after")]
 AFTER_THE_CALLS = [("after", stages.ToolCalls), ("before", stages.Merger), ("after", stages.Merger)]
-
-
-async def by_stream(source, graph=DEFAULT_GRAPH, **options):
-    async with pipeline.open_pipeline(graph, pause=jitter()) as pipe, pipe.stream(source, **options) as steps:
-        return await record(steps)
-
-
-async def by_iterate(source, **options):
-    async with aclosing(pipeline.iterate(source, **options)) as steps:
-        return await record(steps)
-
-
-@pytest.fixture(params=[by_stream, by_iterate])
-def recorded(request):
-    return lambda source, **options: request.param(
-        source, **{"tools": TOOLS, "start": "content", "ids": fixed_ids(), **options}
-    )
 
 
 def stage(change):

@@ -203,3 +203,22 @@ def test_open_pipeline_under_asyncio_says_what_to_use():
 
     with pytest.raises(RuntimeError, match=r"pipeline\.iterate"):
         asyncio.run(main())
+
+
+def test_under_asyncio_a_source_that_stalls_may_await_while_it_closes():
+    async def source():
+        try:
+            yield "a"
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.sleep(0)
+            released.append(True)
+
+    async def main():
+        async for _ in pipeline.iterate(source(), start="content", stall_timeout=30):
+            pass
+
+    released = []
+    with pytest.raises(TimeoutError):
+        Asyncio().run(main)
+    assert released
