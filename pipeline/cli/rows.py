@@ -1,4 +1,4 @@
-"""`unbraid parse --jsonl`: one line out for each row in, with one row in memory at a time."""
+"""Files with an output on each line, such as the gateway's captures. One row is in memory at a time."""
 
 import os
 import sys
@@ -13,11 +13,13 @@ import msgspec
 import pipeline
 from pipeline.cli.inputs import opened
 from pipeline.cli.terminal import inert, json_text, message_fields
-from pipeline.serving.serial import loads
+from pipeline.serving.serial import loads, without
 from stages.options import Start
 
+_CAPTURE_VERSIONS = (None, 1)  # every one that a release has written stays here
 
-class _Row(msgspec.Struct):
+
+class Row(msgspec.Struct):
     """A field that is missing or null takes its value from the command's flags. Other fields are ignored."""
 
     text: str
@@ -28,6 +30,14 @@ class _Row(msgspec.Struct):
     start: Start | None = None
     prompt: str | None = None
     finish: Literal["stop", "tool_calls", "length"] | None = None
+    capture_version: int | None = None
+
+    def options(self, defaults: dict[str, Any]) -> dict[str, Any]:
+        """Those of `pipeline.parse`."""
+        own = {name: value for name, value in msgspec.structs.asdict(self).items() if value is not None}
+        if self.finish == "tool_calls":  # as a server reports a turn that the model ended
+            own["finish"] = "stop"
+        return without(defaults | own, "text", "id", "capture_version")
 
 
 def parse_rows(path: str, defaults: dict[str, Any]) -> None:
@@ -54,8 +64,8 @@ def parse_rows(path: str, defaults: dict[str, Any]) -> None:
         sys.exit(1)
 
 
-def _result(line: bytes, defaults: dict[str, Any]) -> dict[str, Any] | None:
-    """None for a blank line."""
+def read_row(line: bytes) -> Row | None:
+    """None for a blank line. Raises ValueError."""
     try:
         text = line.decode("utf-8-sig")
     except UnicodeDecodeError:
@@ -66,8 +76,16 @@ def _result(line: bytes, defaults: dict[str, Any]) -> dict[str, Any] | None:
         fields = loads(text.rstrip(), constants=True)
     except ValueError as error:
         raise ValueError(f"it is not one whole JSON object: {getattr(error, 'msg', error)}") from None
-    row = msgspec.convert(fields, _Row)
-    message = pipeline.parse(row.text, **_options(row, defaults))
+    row = msgspec.convert(fields, Row)
+    if row.capture_version not in _CAPTURE_VERSIONS:
+        raise ValueError(f"it is a capture of version {row.capture_version}, from a later release: upgrade unbraid")
+    return row
+
+
+def _result(line: bytes, defaults: dict[str, Any]) -> dict[str, Any] | None:
+    if (row := read_row(line)) is None:
+        return None
+    message = pipeline.parse(row.text, **row.options(defaults))
     return {
         **({} if row.id is None else {"id": row.id}),
         **message_fields(message),
@@ -75,13 +93,6 @@ def _result(line: bytes, defaults: dict[str, Any]) -> dict[str, Any] | None:
         "notes": msgspec.to_builtins(message.notes),
         "spans": message.spans,
     }
-
-
-def _options(row: _Row, defaults: dict[str, Any]) -> dict[str, Any]:
-    own = {name: value for name, value in msgspec.structs.asdict(row).items() if value is not None}
-    if row.finish == "tool_calls":  # as a server reports a turn that the model ended
-        own["finish"] = "stop"
-    return {name: value for name, value in (defaults | own).items() if name not in ("text", "id")}
 
 
 def _lines(path: str) -> Generator[bytes, None, None]:

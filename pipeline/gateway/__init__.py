@@ -1,6 +1,13 @@
 """The gateway behind `unbraid serve`. Private. Its modules, but for `settings` and `upstream`, need the `serve` extra.
 
-Data flows one way. `app` takes a request, which `pipeline.wire` decodes. `asking` words it for the kind of server
-(`upstream`), and `client` sends it. `relay` puts the chunks that come back through `pipeline.serving`, and
-`pipeline.wire` encodes the result.
+`app` takes a request, which `pipeline.wire` decodes, and gives it to a `relay`. That makes one *attempt* or more:
+
+    asking     words the request for the kind of server (`upstream`), with `repairs`, `probes` and `adjusting`
+    client     sends it, and `feed` cuts the reply into chunks
+    attempt    puts their text through the actors
+    terms      holds the result to the request
+    turn       decides whether it may stand or must be asked for again, while `holding` keeps its calls back
+    outlet     writes it to the client, in the words of `pipeline.wire`
+
+The operator sees `reporting`, `metrics`, `capture` and `doctor`.
 """

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import trio
 
 from pipeline.gateway.failure import Failure, HttpHeaders
+from pipeline.gateway.reporting import Report, request_id
 
 Scope: TypeAlias = MutableMapping[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[MutableMapping[str, Any]]]
@@ -26,9 +27,10 @@ class Exchange:
         self.path: str = scope["path"].rstrip("/")
         self.query: bytes = scope.get("query_string", b"")
         self.headers: HttpHeaders = scope["headers"]
-        self.always: HttpHeaders = ()  # headers for the response, whatever it turns out to be
+        self.report = Report(request_id(self.headers))
+        # Headers for the response, whatever it turns out to be. OpenAI's SDK reads one name, and Anthropic's the other.
+        self.always = [(name, self.report.id.encode()) for name in (b"x-request-id", b"request-id")]
         self.status: int | None = None  # once it has been sent
-        self.silent_since: float | None = None  # None before the status, and while a write waits for the client
         self._receive, self._send = receive, send
         self._unread = True
 
@@ -61,6 +63,7 @@ class Exchange:
     async def respond(
         self, status: int, body: bytes, headers: HttpHeaders = (), kind: str = "application/json"
     ) -> None:
+        self.report.status = status
         own = [(b"content-type", kind.encode()), (b"content-length", b"%d" % len(body))]
         await self._start(status, [*own, *headers, *([(b"connection", b"close")] if self._unread else [])])
         await self.write(body)
@@ -70,7 +73,7 @@ class Exchange:
         await self._start(status, [(b"content-type", kind.encode()), *_UNBUFFERED, *headers])
 
     async def write(self, data: bytes) -> None:
-        await self._say({"type": "http.response.body", "body": data, "more_body": True})
+        await self._send({"type": "http.response.body", "body": data, "more_body": True})
 
     async def close(self) -> None:
         if self.status is None:
@@ -91,9 +94,4 @@ class Exchange:
 
     async def _start(self, status: int, headers: HttpHeaders) -> None:
         self.status = status
-        await self._say({"type": "http.response.start", "status": status, "headers": [*headers, *self.always]})
-
-    async def _say(self, message: MutableMapping[str, Any]) -> None:
-        self.silent_since = None
-        await self._send(message)
-        self.silent_since = trio.current_time()
+        await self._send({"type": "http.response.start", "status": status, "headers": [*headers, *self.always]})

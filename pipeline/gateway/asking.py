@@ -6,34 +6,37 @@ server's wordings of the request are tried in turn, until one is accepted.
 """
 
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import Literal, TypeVar
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
 import trio
 from attrs import evolve, frozen
 from msgspec.structs import replace
 
+from pipeline.gateway import repairs
 from pipeline.gateway.adjusting import Adjuster
-from pipeline.gateway.client import Client, Response
+from pipeline.gateway.client import Client
 from pipeline.gateway.failure import Failure, HttpHeaders
 from pipeline.gateway.feed import Feed
-from pipeline.gateway.probes import Probes, patiently
+from pipeline.gateway.probes import Probes, side_question
 from pipeline.gateway.settings import Settings
+from pipeline.gateway.starts import prefills_answer
+from pipeline.gateway.tasks import aside
 from pipeline.gateway.upstream import GENERIC, SERVERS, recognise
-from pipeline.gateway.upstream.generic import Fetch, Groundwork, RenderedPrompt, Server, Wording, without
+from pipeline.gateway.upstream.generic import Groundwork, RenderedPrompt, Server, Wording
+from pipeline.serving.chunks import Bound
 from pipeline.serving.forcing import grammar_for
-from pipeline.serving.history import has_late_system, has_media, repaired, text_of
-from pipeline.serving.request import CONSTRAINTS, Request
+from pipeline.serving.history import media_of, text_of
+from pipeline.serving.request import Request
 from pipeline.serving.serial import Json, dumps
-from pipeline.serving.starts import prefills_answer
 from stages.dialects import AUTO, Dialect
-from stages.options import Options, Start
-
-T = TypeVar("T")
+from stages.options import OptionArguments, Options, Start
 
 _TRUSTED_FOR = 60.0  # seconds before the server is looked at again, in case another has taken its place
 _BYTES_IN_A_TOKEN, _TOKENS_IN_AN_IMAGE = 3.5, 1000  # for an estimate: between prose and code, and a common size
+_MOST_IN_A_TOKEN = 8  # characters, over a whole prompt
+_FEW_TOOLS = 1000  # bytes of them, whose grammar takes a few milliseconds unless they refer to their own parts
 
 
 @frozen
@@ -43,6 +46,7 @@ class Survey:
     server: Server
     body: Json
     prompt: RenderedPrompt | None
+    reading: OptionArguments  # those of a parser that decide its dialect
     family: Dialect | None
     start: Start  # of the model's own text
     splits: bool | None  # the server would take the reasoning out of that text; None if that is not known
@@ -54,9 +58,17 @@ class Asked:
 
     feed: Feed
     server: Server
-    prompt: str | None
-    start: Start  # of the text in `content`, unless reasoning comes before it
-    bound: Literal["answer", "call"] | None  # see `Splitter`
+    request: Request  # as it was adjusted
+    family: Dialect | None
+    reading: OptionArguments  # with the start of the text in `content`, unless reasoning comes before it
+    bound: Bound
+    limit: int | None  # of the tokens that the model may write
+
+    def was_truncated(self, prompt_tokens: int) -> bool:
+        """Whether the server has counted far fewer tokens than it was sent."""
+        if not (self.server.truncates and prompt_tokens):
+            return False
+        return sum(map(len, map(text_of, self.request.messages))) > prompt_tokens * _MOST_IN_A_TOKEN
 
 
 class Asker:
@@ -64,85 +76,87 @@ class Asker:
         self._settings, self._client, self._dialect = settings, client, settings.load_dialect()
         self._probes = Probes(client)
         self._server, self._trusted_until = SERVERS.get(settings.profile, GENERIC), -math.inf
-        self._builders = trio.CapacityLimiter(2)  # of grammars: each more would take its turn before every stream
 
     async def server(self, headers: HttpHeaders) -> Server:
         """The list of models may need a key, so it is asked for with a client's."""
         if self._settings.profile == "auto" and trio.current_time() >= self._trusted_until:
-            await _side_question(self._recognise(headers))
+            await side_question(self._recognise(headers))
         return self._server
 
     async def survey(self, request: Request, headers: HttpHeaders) -> Survey:
         """The start is the operator's word, else the rendered prompt's, else a probe's, else "unknown"."""
         server, body = await self._worded(request, headers)
-        if server.renders_slowly and request.messages[-1]["role"] != "assistant":
-            prompt = await self._probes.prompt(server, self._fetch(headers), body)
-        else:
-            prompt = await _side_question(server.render(self._fetch(headers), body))
-        shown = Options(
-            prompt=prompt.text if prompt else None, dialect=self._dialect, start=None if prompt else "unknown"
-        )
+        prompt = await self._prompt(server, request, body, headers)
+        reading = self._choose_dialect(prompt)
+        asked: OptionArguments = {**reading, "start": None if prompt else "unknown"}
+        shown = await aside(request.is_large, partial(Options, **asked))
+        if shown.dialect.name == "kimi":
+            messages = await aside(request.is_large, partial(repairs.with_kimi_ids, request.messages))
+            if messages != request.messages:
+                return await self.survey(replace(request, messages=messages), headers)
         start, splits = shown.start, None
         if self._settings.start != "auto":
             start = self._settings.start
-        elif start == "reasoning" and prefills_answer(request):
+        elif start == "reasoning" and prefills_answer(body["messages"]):
             start = "unknown"  # the template has put the answer after its own opener, which the model may never close
-        elif start == "unknown" and request.messages[-1]["role"] != "assistant":
+        elif start == "unknown" and not _is_prefilled(body):
             habit = await self._probes.habit(body, shown.dialect, False, headers)
             start, splits = habit.start, habit.splits
         if start == "reasoning" and splits is None and server.may_bind_late:
             # A server that shows nothing is taken at the operator's word.
             splits = (await self._probes.habit(body, shown.dialect, True, headers)).splits if prompt else False
-        return Survey(server, body, prompt, None if shown.dialect is AUTO else shown.dialect, start, splits)
+        return Survey(server, body, prompt, reading, None if shown.dialect is AUTO else shown.dialect, start, splits)
+
+    def _choose_dialect(self, prompt: RenderedPrompt | None) -> OptionArguments:
+        """The one place where a model's dialect is chosen: the operator's, or else the family that the prompt shows."""
+        return {"dialect": self._dialect, "prompt": prompt.text if prompt else None}
 
     async def count(self, request: Request, headers: HttpHeaders) -> tuple[int, bool]:
         """The tokens in a request's prompt, and whether the server counted them."""
         server, body = await self._worded(replace(request, effort=None, max_tokens=None), headers)
-        prompt = await _side_question(server.render(self._fetch(headers), body))
-        if prompt and (prompt.tokens is not None or not has_media(request.messages)):
-            count = await _side_question(server.count(self._fetch(headers), prompt))
+        fetch = self._client.fetcher(headers, request.is_large)
+        prompt = None if server.truncates else await side_question(server.render(fetch, body))
+        if prompt and (prompt.tokens is not None or not request.has_media):
+            count = await side_question(server.count(fetch, prompt, request.model))
             if count is not None:
                 return count, True
-        messages = [message | {"content": text_of(message)} for message in body["messages"]]
-        size = len(dumps(prompt.text if prompt else [messages, request.offered]))
-        images = sum(has_media([message]) for message in request.messages)
-        return math.ceil(size / _BYTES_IN_A_TOKEN) + images * _TOKENS_IN_AN_IMAGE, False
+        return await aside(request.is_large, partial(_estimate, request, body, prompt)), False
 
     @asynccontextmanager
-    async def ask(
-        self, request: Request, headers: HttpHeaders, accepted: Callable[[Response], Awaitable[None]]
-    ) -> AsyncIterator[Asked]:
-        """The upstream's reply, once its first chunk is there. Raises `Failure`.
-
-        `accepted` is called at each status of success. A server may still refuse the request with its first event.
-        """
-        if request.forced:  # the reply is a call, so a format for the answer has nothing to bind
-            request = replace(request, response_format=None, fields=without(request.fields, *CONSTRAINTS))
+    async def ask(self, request: Request, headers: HttpHeaders) -> AsyncIterator[Asked]:
+        """The upstream's reply, once its first chunk is there. That may still be a refusal. Raises `Failure`."""
+        if request.thinking_budget and await self._probes.keeps_budget(await self.server(headers), headers) is False:
+            request = replace(request, notes=(*request.notes, "dropped_budget"))
         adjuster, wordings = Adjuster(), list[Wording]()
         while True:
             if not wordings:
                 survey = await self.survey(request, headers)
-                wordings = survey.server.wordings(request, await self._groundwork(request, survey))
+                wordings = await self._wordings(request, survey)
             wording, server = wordings.pop(0), survey.server
             async with AsyncExitStack() as stack:
                 try:
-                    body = wording.body | server.streaming(request)
-                    response = await stack.enter_async_context(self._client.open(wording.route, headers, body))
+                    body = wording.body | ({"stream": False} if wording.translated else server.streaming(request))
+                    response = await stack.enter_async_context(
+                        self._client.open(wording.route, headers, body, request.is_large)
+                    )
                     await response.check()
-                    await accepted(response)
-                    await (feed := Feed(response)).wait()
-                except Failure as failure:
+                    await (feed := Feed(response, wording.translated)).wait()
+                except Failure as said:
+                    failure = server.explained(said, request)
                     if failure.is_refusal and (amended := server.amended(wording.body, failure.message)):
                         wordings.insert(0, evolve(wording, body=amended))
-                    elif adjusted := adjuster.adjusted(request, failure):
+                    elif adjusted := await aside(request.is_large, partial(adjuster.adjusted, request, failure)):
                         request, wordings = adjusted, []
                     elif not (wordings and _may_be_the_wording(failure)):
-                        if failure.fields.get("code") == "upstream_unreachable":  # it may come back as another
+                        if failure.code == "upstream_unreachable":  # it may come back as another
                             self._trusted_until = -math.inf
                             self._probes.forget()
-                        raise
+                        raise failure from None
                     continue
-                yield _asked(feed, request, survey, wording)
+                try:
+                    yield _asked(feed, request, survey, wording)
+                except Failure as failure:
+                    raise server.explained(failure, request) from None
                 return
 
     async def _recognise(self, headers: HttpHeaders) -> None:
@@ -152,40 +166,62 @@ class Asker:
             if failure.status not in (404, 405):
                 raise
             models = None
-        self._server = await recognise(models, self._fetch(headers))
+        self._server = await recognise(models, self._client.fetcher(headers))
         self._trusted_until = trio.current_time() + _TRUSTED_FOR
 
-    async def _groundwork(self, request: Request, survey: Survey) -> Groundwork:
-        grammar = None
-        is_free = request.constrained or (request.messages[-1]["role"] == "assistant" and not request.forced)
-        if request.functions and not is_free and survey.server.wants_grammar(request):
+    async def _worded(self, request: Request, headers: HttpHeaders) -> tuple[Server, Json]:
+        """The chat request, with the repairs that the model's template needs."""
+        server, messages, takes_late_system = await self.server(headers), request.messages, False
+        after_result: repairs.AfterResult = "takes"
+        plain = server.body(replace(request, messages=messages[:1]))
+        if await aside(request.is_large, partial(repairs.has_late_system, messages)):
+            takes_late_system = await self._probes.takes_late_system(server, plain, headers)
+        if await aside(request.is_large, partial(repairs.has_user_after_result, messages)):
+            after_result = await self._probes.after_result(server, plain, headers)
+
+        def word() -> Json:
+            repaired = repairs.folded(repairs.repaired(messages, takes_late_system), after_result)
+            return server.body(replace(request, messages=repaired))
+
+        return server, await aside(request.is_large, word)
+
+    async def _prompt(
+        self, server: Server, request: Request, body: Json, headers: HttpHeaders
+    ) -> RenderedPrompt | None:
+        if server.renders_slowly and not (_is_prefilled(body) or request.wants_raw_text):
+            return await self._probes.prompt(server, body, headers)
+        meant = await self._probes.effort(server, body, headers) if body.get("reasoning_effort") else None
+        body = body | {"reasoning_effort": meant} if meant else body
+        prompt = await side_question(server.render(self._client.fetcher(headers, request.is_large), body))
+        return RenderedPrompt(prompt.text) if prompt and meant == "" else prompt  # its tokens are not the server's own
+
+    async def _wordings(self, request: Request, survey: Survey) -> list[Wording]:
+        def word() -> list[Wording]:
+            is_free = request.constrained or (_is_prefilled(survey.body) and not request.forced)
             # A server that splits off reasoning applies a grammar only to what follows it.
             start: Start = "content" if survey.splits else survey.start
-            grammar = await trio.to_thread.run_sync(
-                grammar_for, request, survey.family, start, abandon_on_cancel=True, limiter=self._builders
-            )
-        return Groundwork(survey.body, survey.prompt, survey.family, grammar)
+            grammar = grammar_for(request, survey.family, start) if wants_grammar and not is_free else None
+            return survey.server.wordings(request, Groundwork(survey.body, survey.prompt, survey.family, grammar))
 
-    async def _worded(self, request: Request, headers: HttpHeaders) -> tuple[Server, Json]:
-        server, takes_late_system = await self.server(headers), False
-        if has_late_system(request.messages):
-            takes_late_system = await self._probes.takes_late_system(server, self._fetch(headers), server.body(request))
-        return server, server.body(replace(request, messages=repaired(request.messages, takes_late_system)))
-
-    def _fetch(self, headers: HttpHeaders) -> Fetch:
-        return lambda route, body: self._client.json(route, headers, body)
+        wants_grammar = bool(request.functions) and survey.server.wants_grammar(request)
+        tools = dumps(request.offered) if wants_grammar else b""
+        return await aside(request.is_large or len(tools) > _FEW_TOOLS or b"$ref" in tools, word)
 
 
-async def _side_question(answer: Awaitable[T]) -> T | None:
-    """If it is the request that the server refuses, the chat route will say why."""
-    with suppress(Failure):
-        return await patiently(answer)
-    return None
+def _is_prefilled(body: Json) -> bool:
+    return bool(body["messages"][-1]["role"] == "assistant")
+
+
+def _estimate(request: Request, body: Json, prompt: RenderedPrompt | None) -> int:
+    messages = [message | {"content": text_of(message)} for message in body["messages"]]
+    size = len(dumps(prompt.text if prompt else [messages, request.offered]))
+    images = sum(len(media_of(message)) for message in request.messages)
+    return math.ceil(size / _BYTES_IN_A_TOKEN) + images * _TOKENS_IN_AN_IMAGE
 
 
 def _may_be_the_wording(failure: Failure) -> bool:
     """Whether another way to ask might be taken. A proxy may hide any route but chat."""
-    return (failure.is_refusal or failure.status == 404) and failure.fields.get("code") != "context_length_exceeded"
+    return (failure.is_refusal or failure.status == 404) and failure.code != "context_length_exceeded"
 
 
 def _asked(feed: Feed, request: Request, survey: Survey, wording: Wording) -> Asked:
@@ -193,5 +229,7 @@ def _asked(feed: Feed, request: Request, survey: Survey, wording: Wording) -> As
     # Text in `content` with no reasoning before it may be the answer, if the server has a parser or a constraint.
     if start == "reasoning" and (request.constrained or not (wording.raw or survey.splits is False)):
         start = "unknown"
-    bound: Literal["answer", "call"] | None = "call" if wording.json_call else "answer" if request.wants_json else None
-    return Asked(feed, survey.server, survey.prompt.text if survey.prompt else None, start, bound)
+    bound: Bound = "call" if wording.json_call else "answer" if request.wants_json else None
+    limit = wording.body.get("max_completion_tokens") or wording.body.get("max_tokens")
+    reading: OptionArguments = {**survey.reading, "start": start}
+    return Asked(feed, survey.server, request, survey.family, reading, bound, limit if type(limit) is int else None)

@@ -6,19 +6,21 @@ from typing import Any
 
 import httpx2
 import msgspec
+import trio
 from attrs import evolve, frozen
 from msgspec import Struct
 
 from pipeline.gateway.app import open_gateway
 from pipeline.gateway.asking import Asker, Survey
 from pipeline.gateway.client import Client, Transports
-from pipeline.gateway.failure import Failure, HttpHeaders, not_chat
+from pipeline.gateway.failure import Failure, HttpHeaders, not_chat, upstream_fault
+from pipeline.gateway.probes import side_question
 from pipeline.gateway.settings import Settings
 from pipeline.gateway.upstream import GENERIC, listed_models
-from pipeline.gateway.upstream.generic import Groundwork, without
+from pipeline.gateway.upstream.generic import Groundwork
 from pipeline.serving.forcing import grammar_for
 from pipeline.serving.request import read_chat
-from pipeline.serving.serial import Json
+from pipeline.serving.serial import Json, without
 from stages.dialects import AUTO
 
 _PARAMETERS = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
@@ -33,6 +35,8 @@ _TRIALS: dict[str, tuple[str, Json]] = {
     "forced": (_GREETING, _FORCED),
 }
 _MOST_TOKENS = 600  # room for a short thought and a call
+# Tokens of context: below the first, an agent's own prompt leaves no room for work. Claude Code needs the second.
+_FOR_ANY_AGENT, _FOR_ALL_AGENTS = 16384, 65536
 _WORD = "quince"  # which no model would answer with unless it had to
 _PLACES = {"reasoning": "inside reasoning", "content": "in the answer", "unknown": "unknown"}
 _VALID, _SPILT, _RAN_OUT = "a valid call", "a valid call, but reasoning in the answer", "out of tokens"
@@ -44,6 +48,7 @@ class Finding:
     topic: str
     found: str
     change: str | None = None  # what to do about it, if it is a problem
+    warning: str | None = None  # the same, if it is a problem only for some clients
 
 
 class _ReturnedFunction(Struct):
@@ -83,7 +88,7 @@ async def examine(
 ) -> None:
     """Raises `Failure` if the server cannot be used at all."""
     async with open_gateway(settings, transports) as gateway:
-        through = Client(evolve(settings, upstream="http://gateway/v1"), partial(httpx2.ASGITransport, gateway))
+        through = Client(evolve(settings, upstream="http://localhost/v1"), partial(httpx2.ASGITransport, gateway))
         await _Doctor(settings, headers, Client(settings, transports), through).examine(model, report)
 
 
@@ -96,6 +101,8 @@ class _Doctor:
     async def examine(self, model: str | None, report: Callable[[Finding], None]) -> None:
         report(await self._server(model))
         plain = await self._ask(self._through, self._body(max_tokens=1))
+        if context := await self._context():
+            report(context)
         checks: dict[str, Callable[[], Awaitable[tuple[str, str | None]]]] = {
             "tools": partial(self._tools, plain),
             "start": self._start,
@@ -114,14 +121,14 @@ class _Doctor:
             body = self._body(question, max_tokens=_MOST_TOKENS, **fields)
             outcomes[topic] = await self._outcome(self._alone, body), await self._outcome(self._through, body)
             report(Finding(topic, "alone: {}; through the gateway: {}".format(*outcomes[topic])))
-        report(Finding("better", *_verdict(outcomes, (await self._asker.server(self._headers)).takes_grammar)))
+        report(Finding("better", *_verdict(outcomes, await self._survey(**_FORCED))))
 
     async def _server(self, model: str | None) -> Finding:
         models, trouble = None, ""
         try:
             models = await self._alone.json("models", self._headers)
         except Failure as failure:
-            if failure.status in (401, 403) or failure.fields.get("code") == "upstream_unreachable":
+            if failure.status in (401, 403) or failure.code == "upstream_unreachable":
                 raise
             trouble = f"; its list of models was {_refusal(failure)}"
         self._model = model or next((str(entry.get("id")) for entry in listed_models(models)), "")
@@ -131,6 +138,20 @@ class _Doctor:
             return Finding("server", f"{'not recognised, so generic' if seen is GENERIC else seen.name}; {about}")
         change = None if seen.name in (GENERIC.name, given) else f"it says that it is {seen.name}: leave out --profile"
         return Finding("server", f"{given}, as given; {about}", change)
+
+    async def _context(self) -> Finding | None:
+        """A server may say it only of a model that it has loaded."""
+        server, fetch = await self._asker.server(self._headers), self._alone.fetcher(self._headers)
+        entries = listed_models(await side_question(fetch("models", None)))
+        listed = next((each for each in entries if each.get("id") in (self._model, f"{self._model}:latest")), {})
+        tokens = await side_question(server.context(fetch, listed))
+        if not isinstance(tokens, int):
+            return None
+        remedy = f"give the server {_FOR_ALL_AGENTS}{server.context_flag and ' with '}{server.context_flag}"
+        who = "no coding agent fits" if tokens < _FOR_ANY_AGENT else "Claude Code does not fit"
+        cuts = ", and this server cuts a longer prompt without a word" if server.truncates else ""
+        warning = f"{who} in a context of {tokens} tokens{cuts}: {remedy}" if tokens < _FOR_ALL_AGENTS else None
+        return Finding("context", f"{tokens} tokens", warning=warning)
 
     async def _tools(self, plain: _Completion) -> tuple[str, str | None]:
         tooled = await self._ask(self._through, self._body(max_tokens=1, tools=[_TOOL]))
@@ -144,6 +165,8 @@ class _Doctor:
     async def _start(self) -> tuple[str, str | None]:
         usual = await self._survey()
         splits = "; the server splits off reasoning itself" if usual.splits else ""
+        if self._settings.start != "auto":
+            return f"{_PLACES[usual.start]}, as given{splits}", None
         if usual.prompt:
             on, off = [
                 _PLACES[(await self._survey(chat_template_kwargs={"enable_thinking": each, "thinking": each})).start]
@@ -162,7 +185,7 @@ class _Doctor:
         known = Groundwork(survey.body, None, None, f'root ::= "{_WORD}"')
         bound = survey.server.wordings(read_chat(self._body(**_FORCED)), known)[0].body
         [choice] = (await self._ask(self._alone, without(bound, "tools", "tool_choice"))).choices
-        if (choice.message.content or "").strip().startswith(_WORD):
+        if (choice.message.content or "").strip().endswith(_WORD):  # llama.cpp first repeats the prompt's think opener
             return "obeyed", None
         if choice.finish_reason == "length" and not choice.message.content:
             return "cannot tell: the model was still reasoning", None
@@ -198,7 +221,10 @@ class _Doctor:
 
     async def _ask(self, client: Client, body: Json) -> _Completion:
         try:
-            completion = msgspec.convert(await client.json("chat/completions", self._headers, body), _Completion)
+            with trio.fail_after(patience := self._settings.stall_timeout):
+                completion = msgspec.convert(await client.json("chat/completions", self._headers, body), _Completion)
+        except trio.TooSlowError:
+            raise upstream_fault("upstream_stalled", f"a short reply took over {patience:g} seconds", 504) from None
         except msgspec.ValidationError:
             raise not_chat() from None
         if len(completion.choices) != 1:
@@ -218,13 +244,16 @@ def _refusal(failure: Failure) -> str:
     return f"refused with {failure.status} ({failure.message[:160]})"
 
 
-def _verdict(outcomes: dict[str, tuple[str, str]], takes_grammar: bool) -> tuple[str, str | None]:
+def _verdict(outcomes: dict[str, tuple[str, str]], survey: Survey) -> tuple[str, str | None]:
     """`outcomes` holds, for each trial, that of the server alone and that of the gateway."""
     gains = [_RANKS.get(through, 0) - _RANKS.get(alone, 0) for alone, through in outcomes.values()]
+    family = f"check that its calls are {survey.family.name}'s, and if not, " if survey.family else ""
+    by_dialect = f"{family}name the model's family with --dialect"
     if min(gains) < 0:
-        found = "the server alone" if max(gains) <= 0 else "each at one of the two"
-        return found, "name the model's family with --dialect, or use the server alone"
+        return "the server alone" if max(
+            gains
+        ) <= 0 else "each at one of the two", f"{by_dialect}, or use the server alone"
     is_stuck = outcomes["forced"][1] not in (*_RANKS, _RAN_OUT)
-    remedy = "name the model's family with --dialect" if takes_grammar else "use a server that takes a grammar"
+    remedy = by_dialect if survey.server.takes_grammar else "use a server that takes a grammar"
     change = f"forced calls fail: if your clients force calls, {remedy}" if is_stuck else None
     return "the gateway" if max(gains) > 0 else "neither: they did equally well", change

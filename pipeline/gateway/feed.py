@@ -1,14 +1,19 @@
 """The chunks of an upstream's reply, whether it streams them or sends one whole completion."""
 
+from collections.abc import Callable
+from itertools import groupby
+
 from pipeline.gateway.client import LONGEST_REPLY, Response
 from pipeline.gateway.failure import Failure, reported, upstream_fault
 from pipeline.gateway.sse import EventReader
-from pipeline.serving.serial import Json, loads
+from pipeline.serving.serial import Json, loads, without
+
+_TEXTS = ("content", "reasoning", "reasoning_content")
 
 
 class Feed:
-    def __init__(self, response: Response) -> None:
-        self.response = response
+    def __init__(self, response: Response, translated: Callable[[Json], Json] | None = None) -> None:
+        self.response, self._translated = response, translated
         self.complete = False  # the upstream has said that it has no more
         self._reader = EventReader(LONGEST_REPLY)
         self._chunks: list[Json] = []
@@ -29,7 +34,7 @@ class Feed:
         """The chunks of one read, so that they can be answered with one write. None at all is the end."""
         await self.wait()
         chunks, self._chunks = self._chunks, []
-        return chunks
+        return chunks if len(chunks) < 2 else _joined(chunks)
 
     async def _read_events(self) -> None:
         part = await self.response.receive()
@@ -42,8 +47,35 @@ class Feed:
                 self._chunks.append(_chunk(data))
 
     async def _read_whole(self) -> None:
-        self._chunks.append(_chunk(await self.response.read()))
+        reply = _chunk(await self.response.read())
+        self._chunks.append(self._translated(reply) if self._translated else reply)
         self.complete = self._ended = True
+
+
+def _joined(chunks: list[Json]) -> list[Json]:
+    """Chunks in a row that differ only in their text become one. So a gateway that has fallen behind catches up."""
+    joined: list[Json] = []
+    for shape, run in groupby(chunks, _shape):
+        if shape is None:
+            joined += run
+            continue
+        first, *_ = alike = list(run)
+        holders = [chunk["choices"][0].get("delta", chunk["choices"][0]) for chunk in alike]
+        holders[0][shape[0]] = "".join([holder[shape[0]] for holder in holders])
+        joined.append(first)
+    return joined
+
+
+def _shape(chunk: Json) -> tuple[str, object, Json] | None:
+    """For a chunk that has only text: the field of that text, its choice's index, and the fields at its top."""
+    match chunk.get("choices"):
+        case [dict(choice)] if not any(without(choice, "index", "delta", "text").values()):
+            holder = choice["delta"] if "delta" in choice else {"text": choice.get("text")}
+            if type(holder) is dict and len(holder) == 1:
+                [(field, text)] = holder.items()
+                if type(text) is str and (field in _TEXTS or "delta" not in choice):
+                    return field, choice.get("index"), without(chunk, "choices")
+    return None
 
 
 def _chunk(data: bytes) -> Json:

@@ -4,10 +4,13 @@ The list holds only routes that run a model or describe it. One that manages the
 saving a slot, is left out, since the gateway may be reachable where the server is not.
 """
 
+from functools import partial
 from urllib.parse import quote
 
 from pipeline.gateway.asgi import Exchange
-from pipeline.gateway.client import Client, forwarded
+from pipeline.gateway.client import Client, Response, forwarded
+from pipeline.gateway.failure import reported
+from pipeline.gateway.tasks import first_of
 
 GENERATING = frozenset(["/v1/completions", "/completions", "/completion", "/infill"])
 _EMBEDDING = ["/v1/embeddings", "/embeddings", "/embedding", "/api/embed", "/api/embeddings"]
@@ -29,13 +32,20 @@ def route_of(path: str) -> str:
     return ONE_MODEL if is_a_name else path
 
 
-async def pass_through(client: Client, exchange: Exchange, body: bytes) -> int:
+async def pass_through(client: Client, exchange: Exchange, body: bytes) -> None:
     route = quote(exchange.path.removeprefix("/v1/"), safe="/:@")
     route += "?" + quote(exchange.query, safe="=&%+") if exchange.query else ""
     async with client.open(route, forwarded(exchange.headers), body if exchange.method == "POST" else None) as response:
         if response.status < 400:  # an error goes on in the upstream's own words, and a redirect does not
             await response.check()
+        else:
+            exchange.report.failure = reported("", response.status)
         await exchange.begin(response.headers, response.status, response.content_type or "application/json")
-        while (part := await response.receive()) is not None:
-            await exchange.write(part)
-    return response.status
+        await exchange.write(await response.receive() or b"")
+        await first_of(partial(_copy, response, exchange), response.watch)
+    exchange.report.status = response.status
+
+
+async def _copy(response: Response, exchange: Exchange) -> None:
+    while (part := await response.receive()) is not None:
+        await exchange.write(part)

@@ -1,220 +1,222 @@
-"""One reply: the upstream is asked, again if a turn is lost, and its chunks are written in the client's protocol."""
+"""One reply, from the client's request to its last byte: the upstream is asked until every choice has its turn."""
 
 import math
-import re
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections import OrderedDict
+from collections.abc import Sequence
+from contextlib import aclosing, suppress
+from functools import partial
 
 import trio
+from attrs import Factory, frozen
 from msgspec.structs import replace
 
+from pipeline._batch import Batch
+from pipeline._guards import Guard, Guards
+from pipeline._service import Pipeline
 from pipeline.gateway.asgi import Exchange
 from pipeline.gateway.asking import Asked, Asker
-from pipeline.gateway.client import Response, forwarded
-from pipeline.gateway.failure import Failure, HttpHeaders, Reported, not_chat, upstream_fault
+from pipeline.gateway.attempt import Attempt
+from pipeline.gateway.capture import capture
+from pipeline.gateway.client import forwarded
+from pipeline.gateway.failure import CallThrownAway
+from pipeline.gateway.outlet import Outlet
+from pipeline.gateway.settings import Settings
+from pipeline.gateway.tasks import Alarm, first_of
+from pipeline.gateway.turn import Plan, Turn
 from pipeline.gateway.usage import Usage
-from pipeline.serving.chunks import Aborted, NotChat, Splitter
-from pipeline.serving.history import text_of
+from pipeline.serving.chunks import Bound, Part
 from pipeline.serving.request import Request
 from pipeline.serving.serial import Json
-from pipeline.serving.terms import Terms
-from pipeline.serving.updates import Extra, Update
-from pipeline.wire import Reply
+from pipeline.serving.splitter import Splitter
+from pipeline.serving.updates import Extra, Update, completes_a_call
+from stages.events import Finished, Note, Step
+from stages.options import OptionArguments
 
-# Seconds that the usage may take to come: after the upstream's finish, and after the gateway has ended the reply.
-_LINGER, _LINGER_STOPPED = 5.0, 1.0
+_LIVE_AFTER = 2.0  # seconds for which a call is open before `--arguments auto` sends it live
+_AFTER_AN_ERROR = 30.0  # seconds to wait for a server whose parser has failed: Ollama 0.24 may never answer again
+_MOST_REMEMBERED = 1024
+
+
+@frozen
+class Shared:
+    """What all replies have in common."""
+
+    settings: Settings
+    asker: Asker
+    pipe: Pipeline
+    guards: Sequence[Guard]
+    # Conversations in which a live call broke. The client asks again, and the model may well write the same.
+    broke_live: OrderedDict[int, None] = Factory(OrderedDict)
 
 
 class Relay:
-    """`options` are those of a `Splitter` that are the same for every request."""
+    """`said` is the client's request as it came. `closes_calls` is that of its protocol."""
 
-    def __init__(self, request: Request, reply: Reply, exchange: Exchange, options: Json, retries: int) -> None:
-        self._request, self._reply, self._exchange, self._retries = request, reply, exchange, retries
-        self._options = options
-        insists = retries > 0 and bool(request.functions) and not request.constrained
-        self._terms = [Terms(request, insists) for _ in range(request.choices)]
-        self._usage = Usage(request)
-        self._headers: HttpHeaders = ()
-        self._indexes = list(range(request.choices))  # the client's, for the choices of this attempt
-        self._splitters: dict[int, Splitter] = {}  # by the upstream's index
-        self._fields: Json = {}  # at the top of the latest chunk that had choices
-        self._trailing: Json = {}  # and of those that had none
-        self._kept: Json = {}  # from the first attempt, so that the reply has one id
-        self._out: list[bytes] = []
-        self._streaming = trio.Event()
-        self._alarm: trio.CancelScope | None = None
+    def __init__(
+        self, shared: Shared, exchange: Exchange, outlet: Outlet, request: Request, said: Json, closes_calls: bool
+    ) -> None:
+        self._shared, self._settings, self._exchange, self._outlet = shared, shared.settings, exchange, outlet
+        self._request, self._said, self._closes_calls = request, said, closes_calls
+        self._turns = [Turn(index, request, shared.settings) for index in range(request.choices)]
+        self._guards = [Guards(shared.guards, list) for _ in self._turns] if shared.guards else None
+        self._ended: set[int] = set()  # the choices whose finish has been written
+        self._notes = list(request.notes)
+        self._thrown_away: CallThrownAway | None = None  # what ended the last attempt
+        self._usage, self._alarm = Usage(request), Alarm()
+        self._asked: Asked | None = None  # in the latest attempt
+        self._batch: Batch[Part] | None = None  # of that, if a user's stages may set timers
 
-    def notes(self) -> Iterator[str]:
-        return (kind for terms in self._terms for kind in terms.notes)
-
-    async def run(self, asker: Asker) -> None:
-        """Send the whole reply. After an exception, `fail` must end a stream that has begun."""
-        request, exchange = self._request, self._exchange
-        for _ in range(1 + self._retries):
-            async with asker.ask(request, forwarded(exchange.headers), self._accepted) as asked:
-                await self._relay(asked, self._maker(request, asked))
-            self._indexes = [index for index, terms in enumerate(self._terms) if terms.lost]
-            if not self._indexes:
-                last = self._unsent() + self._reply.end(self._usage.total)
-                return await (exchange.write(last) if request.streamed else exchange.respond(200, last, self._headers))
-            choice = request.tool_choice if request.forced else "required"
-            request = replace(request, tool_choice=choice, choices=len(self._indexes))
-            self._usage.next_attempt()
-            self._kept = self._kept or {name: self._fields[name] for name in ("id", "created") if name in self._fields}
-        raise self._lost()
-
-    async def fail(self, failure: Failure) -> None:
-        """End a stream with the text that was held, and then the error."""
-        for splitter in self._splitters.values():
-            with suppress(Exception):  # the failure may be this very parser's
-                self._out.append(self._reply.write(self._terms[splitter.index].flush(splitter.flush())))
-        await self._exchange.write(self._unsent() + self._reply.error(failure.message, failure.status, failure.fields))
-
-    async def keep_alive(self, interval: float) -> None:
-        """Runs beside `run`."""
-        await self._streaming.wait()
-        while True:
-            since = self._exchange.silent_since
-            await trio.sleep_until((trio.current_time() if since is None else since) + interval)
-            if since is not None and self._exchange.silent_since == since:
-                with trio.CancelScope(shield=True):  # it may carry the start of the message
-                    await self._exchange.write(self._reply.keep_alive())
-
-    async def keep_time(self) -> None:
-        """Runs beside `run`, for a user's stages that act on time."""
-        while True:
-            self._alarm = trio.move_on_at(self._deadline())
-            with self._alarm:
-                await trio.sleep_forever()
-            for splitter in self._splitters.values():
-                self._write(splitter, splitter.wake())
-            await self._send()
-
-    def _deadline(self) -> float:
-        return min([splitter.deadline for splitter in self._splitters.values()], default=math.inf)
-
-    async def _accepted(self, response: Response) -> None:
-        """No status is sent before the upstream's is known, so that its errors keep theirs."""
-        self._headers = response.headers
-        if self._request.streamed and self._exchange.status is None:
-            await self._exchange.begin(response.headers)
-            self._streaming.set()
-
-    def _maker(self, request: Request, asked: Asked) -> Callable[[int], Splitter]:
-        options: Json = self._options | {"tools": list(request.functions.values()), "prompt": asked.prompt}
-        options["quotable"] = [text_of(each) for each in request.messages if each["role"] in ("user", "tool")]
-        is_live = options["arguments"] == "live" and request.streamed and not request.forced
-        if not is_live or _may_hold_a_call(options["quotable"], request):
-            options["arguments"] = "whole"
-        return lambda index: Splitter(index, start=asked.start, bound=asked.bound, **options)
-
-    async def _relay(self, asked: Asked, new_splitter: Callable[[int], Splitter]) -> None:
-        """One attempt. Finishes wait for the end of the upstream's reply, which may still report a failure."""
-        feed, self._splitters = asked.feed, {}
-        for index in self._indexes:
-            if self._terms[index].lost:
-                self._terms[index].again()
+    async def run(self) -> None:
+        """Send all of the reply, or raise."""
         try:
-            while chunks := await feed.take():
-                for chunk in chunks:
-                    self._take(chunk, asked, new_splitter)
-                if self._alarm is not None:
-                    self._alarm.deadline = self._deadline()
-                await self._send()
-                if self._has_ended(feed.complete):
-                    stopped = not all(splitter.reason for splitter in self._splitters.values())
-                    if stopped and self._usage.is_running:
-                        break
-                    linger = trio.current_time() + (_LINGER_STOPPED if stopped else _LINGER)
-                    feed.response.deadline = min(feed.response.deadline, linger)
-        except Failure as failure:
-            if isinstance(failure, Reported) or not self._has_ended(feed.complete):
+            waiting = self._turns
+            while waiting and (plan := waiting[0].plan):
+                await self._attempt(plan, alike := [turn for turn in waiting if turn.plan == plan])
+                self._check(alike)
+                waiting = [turn for turn in waiting if turn.plan and turn.index not in self._ended]
+                self._usage.next_attempt()
+        finally:
+            report = self._exchange.report
+            report.notes = [*dict.fromkeys(self._notes), *(kind for turn in self._turns for kind in turn.notes)]
+            report.losses = [loss for turn in self._turns for loss in turn.losses]
+        await self._outlet.end(self._usage.total)
+
+    def _check(self, turns: list[Turn]) -> None:
+        for turn in turns:
+            if turn.failure is not None:
+                if turn.has_sent_a_call:
+                    (broke := self._shared.broke_live)[self._conversation()] = None
+                    if len(broke) > _MOST_REMEMBERED:
+                        broke.popitem(last=False)
+                raise turn.failure
+
+    async def _attempt(self, plan: Plan, turns: list[Turn]) -> None:
+        request = replace(plan.applied_to(self._request), choices=len(turns))
+        patience = math.inf if request.forced or plan.is_trial else self._patience()
+        for turn in turns:
+            turn.begin(request, patience)
+        earlier, self._thrown_away = self._thrown_away, None
+        wait = trio.move_on_after(min(_AFTER_AN_ERROR, self._settings.stall_timeout) if earlier else math.inf)
+        try:
+            with wait:
+                async with (
+                    self._shared.asker.ask(request, forwarded(self._exchange.headers)) as asked,
+                    self._shared.pipe.batch() as batch,
+                ):
+                    wait.deadline = math.inf
+                    await self._read(asked, batch, turns, self._maker(asked, request, plan, patience < math.inf))
+        except CallThrownAway as failure:
+            if not self._settings.retries:
                 raise
-        if not self._has_ended(feed.complete):
-            raise upstream_fault("upstream_unfinished", "the upstream ended with no finish reason")
-        if self._trailing:
-            self._reply.set_fields(self._fields | self._trailing | self._kept)
-        for splitter in self._splitters.values():
-            self._write(splitter, splitter.finish(self._usage.written))
+            self._thrown_away, lost = failure, Step((Note("malformed_call", 0, "", failed=True), Finished("stop")))
+            for turn in turns:
+                await self._deliver(Update(turn.index, lost))
+        if earlier and wait.cancelled_caught:
+            raise earlier
 
-    def _has_ended(self, complete: bool) -> bool:
-        for splitter in self._splitters.values():
-            if not (splitter.reason or splitter.over):
-                return False
-        # A server may ignore `n`, but only its own end shows that no further choice is coming.
-        return len(self._splitters) >= (1 if complete else len(self._indexes))
+    def _maker(self, asked: Asked, request: Request, plan: Plan, is_live: bool) -> partial[Splitter]:
+        options: OptionArguments = {
+            **asked.reading,
+            "tools": list(request.functions.values()),
+            "arguments": "live" if is_live else "whole",
+            "stranded": self._settings.stranded,
+            "quotable": request.quotable,
+            "settings": {"request": self._said},
+        }
+        bound: Bound = asked.bound
+        if plan.is_trial and not (asked.family and any(form.plain for form in asked.family.forms[:1])):
+            bound = "answer"  # the prompt may ask for JSON too, and this family's calls have markers
+        screened, relays = bool(self._settings.graph), is_live and self._closes_calls
+        return partial(
+            Splitter, options=options, screened=screened, bound=bound, past_ids=request.past_ids, relays=relays
+        )
 
-    def _take(self, chunk: Json, asked: Asked, new_splitter: Callable[[int], Splitter]) -> None:
-        choices = chunk.pop("choices", None) or []
-        if type(choices) is not list:
-            raise not_chat()
-        has_news = chunk != self._fields and self._take_fields(chunk, bool(choices), asked)
-        for choice in choices:
-            if type(choice) is not dict or type(index := choice.get("index") or 0) is not int:
-                raise not_chat()
-            if "text" in choice and "delta" not in choice:  # from a completions route
-                choice["delta"] = {"content": choice.pop("text")}
-            splitter = self._splitters.get(index) or self._add_splitter(index, new_splitter)
-            try:
-                update = splitter.feed(choice)
-            except Aborted as error:
-                raise upstream_fault("upstream_aborted", str(error)) from None
-            except NotChat:
-                raise not_chat() from None
-            if has_news and update.extra is None:  # so that a chunk is written to carry them
-                update.extra = Extra()
-            self._write(splitter, update)
-
-    def _take_fields(self, fields: Json, has_choices: bool, asked: Asked) -> bool:
-        """Whether a chunk's top-level fields hold something that the client has not been sent."""
+    async def _read(self, asked: Asked, batch: Batch[Part], turns: list[Turn], make: partial[Splitter]) -> None:
+        self._outlet.headers, timed = asked.feed.response.headers, bool(self._settings.graph)
+        self._asked = asked
+        self._notes += asked.request.notes
+        self._batch, splitters = batch if timed else None, [make(turn.index) for turn in turns]
+        attempt = Attempt(
+            asked, splitters, batch, usage=self._usage, outlet=self._outlet, deliver=self._deliver, timed=timed
+        )
         try:
-            self._usage.take(fields, has_choices, asked.server)
-        except (TypeError, ValueError, AttributeError, KeyError):
-            raise not_chat() from None
-        if not has_choices:
-            self._trailing |= fields
-        if not has_choices or fields == self._fields:
-            return False
-        earlier, self._fields = self._fields, fields
-        self._reply.set_fields(fields | self._kept)
-        return any(earlier.get(name) != value for name, value in fields.items() if name != "created")
+            await first_of(attempt.run, partial(self._keep_time, attempt, turns))
+        except Exception:
+            with suppress(Exception):  # the failure may be a guard's
+                for update in await attempt.flushed():
+                    await self._write(self._turns[update.index].flush(update))
+            raise
+        finally:
+            for turn, splitter in zip(turns, splitters, strict=True):
+                if self._settings.capture and turn.has_lost_a_call:
+                    texts = attempt.texts[splitter]
+                    await capture(self._settings.capture, self._exchange.report.id, asked, splitter, texts, turn.notes)
+        for turn, splitter in zip(turns, splitters, strict=True):
+            if not splitter.over:  # the server has ignored `n`
+                turn.plan = None
 
-    def _add_splitter(self, index: int, new_splitter: Callable[[int], Splitter]) -> Splitter:
-        if not 0 <= index < len(self._indexes):
-            raise upstream_fault("upstream_malformed", "the upstream sent a choice that was not asked for")
-        splitter = self._splitters[index] = new_splitter(self._indexes[index])
-        return splitter
+    async def _deliver(self, update: Update) -> bool:
+        turn = self._turns[update.index]
+        if update.extra is not None and self._asked and self._asked.was_truncated(self._usage.read):
+            self._notes.append("truncated_prompt")
+        await self._write(turn.apply(update))
+        self._alarm.advance_to(turn.deadline if self._batch is None else min(turn.deadline, self._batch.deadline))
+        return turn.stop is None and turn.index not in self._ended
 
-    def _write(self, splitter: Splitter, update: Update) -> None:
-        terms = self._terms[update.index]
-        self._out.append(self._reply.write(terms.apply(update)))
-        if terms.stop is not None and not splitter.over:
-            self._out.append(self._reply.write(terms.apply(splitter.abandon())))
+    async def _write(self, update: Update) -> None:
+        if update.index in self._ended:
+            return
+        if self._settings.screens and update.extra is not None:  # such fields may repeat the text, as OpenRouter's do
+            update.extra.message = {name: text for name, text in update.extra.message.items() if name == "refusal"}
+        if self._guards is not None and update.step.events:
+            await self._guard(self._guards[update.index], update)
+        else:
+            self._add(update)
 
-    async def _send(self) -> None:
-        if data := self._unsent():
-            await self._exchange.write(data)
+    async def _guard(self, guards: Guards, update: Update) -> None:
+        """A guard may say something before it waits, so each of its steps is sent at once."""
+        unseen = sum(map(completes_a_call, update.step.events))  # calls are complete only in a turn's last step
+        extra = update.extra
+        async with aclosing(guards.run(update.step)) as steps:
+            async for step in steps:
+                unseen -= sum(map(completes_a_call, step.events))
+                if step.finish_reason and unseen > 0:
+                    self._turns[update.index].notes.append("vetoed_call")
+                if update.step.finish_reason and not step.finish_reason:  # the rest waits for the finish
+                    self._add(Update(update.index, step, extra and Extra(calls=extra.calls)))
+                else:
+                    self._add(Update(update.index, step, extra, update.stop))
+                    extra = None
+                await self._outlet.send()
 
-    def _unsent(self) -> bytes:
-        data = b"".join(self._out)
-        self._out.clear()
-        return data
+    def _add(self, update: Update) -> None:
+        if update.step.events and type(update.step.events[-1]) is Finished:
+            self._ended.add(update.index)
+            if kinds := list(dict.fromkeys([*self._notes, *self._turns[update.index].notes])):
+                update.extra = update.extra or Extra()
+                update.extra.choice["unbraid_notes"] = kinds
+        self._outlet.add(update)
 
-    def _lost(self) -> Failure:
-        """A status of 502 is one that clients retry."""
-        request = self._request
-        if not request.forced:
-            kinds = ", ".join(dict.fromkeys(self.notes()))
-            return upstream_fault(
-                "unreadable_call", f"the model tried to call a tool, and made no valid call ({kinds})"
-            )
-        self._terms[self._indexes[0]].notes.append("missing_call")
-        wanted = f"a call to {request.named}" if request.named else "a tool call"
-        problem = f"tool_choice asked for {wanted}, and the model made no valid one"
-        return upstream_fault("tool_choice_ignored", f"{problem}: `unbraid doctor` shows if this server can force it")
+    async def _keep_time(self, attempt: Attempt, turns: list[Turn]) -> None:
+        """Runs beside an attempt, for the calls that become due and for a user's stages that act on time."""
+        while True:
+            await self._alarm.wait()
+            if self._batch is not None:
+                await attempt.wake()
+            for turn in turns:
+                await self._deliver(Update(turn.index, Step()))
+            with trio.CancelScope(shield=True):  # the attempt may end meanwhile, and the reply go on
+                await self._outlet.send()
 
+    def _patience(self) -> float:
+        """For how long a call is open before it goes live. What approves calls must see them whole."""
+        settings, broke = self._settings, self._shared.broke_live
+        if settings.then or not self._request.streamed or (broke and self._conversation() in broke):
+            return math.inf
+        if settings.arguments == "auto" and self._closes_calls and not settings.graph:
+            return _LIVE_AFTER
+        return 0.0 if settings.arguments == "live" else math.inf
 
-def _may_hold_a_call(texts: list[str], request: Request) -> bool:
-    """A live call that proves to be a quotation is left open, and some clients would run what they have."""
-    names = "|".join(map(re.escape, request.functions))
-    return any(map(re.compile(rf"""["'=>:.\][](?:{names})\b""").search, texts))
+    def _conversation(self) -> int:
+        """It is the same when a client asks again, even with what it got of the reply."""
+        return hash(tuple(self._request.quotable))

@@ -24,16 +24,17 @@ _log = logging.getLogger("unbraid.server")
 _BACKLOG = 4096
 _IDLE = 75.0  # seconds that a client's connection is kept: longer than balancers keep theirs, so that they close first
 _LAST_WORDS = 2.0  # seconds for the errors that end a drain to be sent
-# Seconds for which a thread that builds a grammar may keep the interpreter. The streams need it back after each system
+# Seconds for which a thread that does heavy work may keep the interpreter. The streams need it back after each system
 # call, so with Python's 5 ms their waits add up.
 _THREAD_TURN = 0.0002
+_YOUNG_OBJECTS = 20_000  # before a collection: more than the events that are in flight at once make
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
-def listen(host: str, port: int, settings: Settings) -> socket.socket:
+def listen(port: int, settings: Settings) -> socket.socket:
     """Raises OSError."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    listener = socket.create_server((settings.host, port), family=family, backlog=_BACKLOG)
     if hasattr(socket, "TCP_USER_TIMEOUT"):  # drops a client that has stopped reading, which would hold its upstream
         milliseconds = int(min(max(settings.stall_timeout, 60) * 1000, 2**31 - 1))
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
@@ -84,6 +85,7 @@ def _allow_many_sockets() -> None:
 def _work(settings: Settings, listener: socket.socket) -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     sys.setswitchinterval(_THREAD_TURN)
+    gc.set_threshold(_YOUNG_OBJECTS)
     gc.freeze()  # or each full collection would hold up every stream while it went through the imported modules
     trio.run(_serve, settings, listener)
 

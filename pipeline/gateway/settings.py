@@ -1,14 +1,19 @@
 """What the operator chooses. The command line reads its defaults here, so this imports no HTTP library."""
 
+import os
 import re
 from collections.abc import Iterable
-from typing import Literal
+from functools import partial
+from inspect import isasyncgenfunction, iscoroutinefunction
+from io import FileIO
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from attrs import field, frozen
 from attrs.validators import ge, gt, in_
 
 from pipeline._graph import DEFAULT_GRAPH, Graph
+from pipeline._guards import Guard
 from pipeline._loading import load
 from pipeline.gateway.upstream import SERVERS
 from stages.dialects import Dialect, resolve
@@ -40,31 +45,66 @@ def origins(given: Iterable[str]) -> tuple[str, ...]:
     return found
 
 
+def hosts(given: Iterable[str]) -> tuple[str, ...]:
+    found = tuple(host.lower().strip("[]").removesuffix(".") for host in given)
+    for host in found:
+        if not re.fullmatch(r"\*|[a-z0-9_.-]+|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*", host):
+            raise ValueError(f"{host!r} is not a host: write it like llm.example.com, with no port, or * for any")
+    return found
+
+
+def open_capture(path: str) -> FileIO:
+    """To append to. It holds what the model wrote, so only its owner may read it."""
+    return open(path, "ab", buffering=0, opener=partial(os.open, mode=0o600))
+
+
 @frozen(kw_only=True)
 class Settings:
     """Plain values, which can be sent to a worker. Raises ValueError."""
 
     upstream: str = field(converter=base_url)
+    host: str = "127.0.0.1"  # the address that is listened on
+    allow_host: tuple[str, ...] = field(default=(), converter=hosts)
     profile: str = field(default="auto", validator=in_(PROFILE_NAMES))
     dialect: str = "auto"  # a built-in one's name, or package.module:name
     graph: str | None = None  # package.module:name
+    then: tuple[str, ...] = ()  # guards, each as package.module:name
     start: Literal["auto"] | Start = field(default="auto", validator=in_(("auto", "reasoning", "content", "unknown")))
-    arguments: Literal["whole", "live"] = field(default="whole", validator=in_(("whole", "live")))
+    arguments: Literal["auto", "whole", "live"] = field(default="auto", validator=in_(("auto", "whole", "live")))
     stranded: Literal["keep", "run"] = field(default="keep", validator=in_(("keep", "run")))
     retries: int = field(default=1, validator=ge(0))
+    capture: str | None = None  # a file
     reasoning_field: str = "reasoning"
     cors: tuple[str, ...] = field(default=(), converter=origins)
     max_body: int = field(default=32 * 2**20, validator=gt(0))  # bytes: room for a few images
     keep_alive: float = field(default=10.0, validator=gt(0))  # well under the minute at which proxies give up
-    stall_timeout: float = field(default=300.0, validator=gt(0))  # a long prompt on a CPU is silent for minutes
+    stall_timeout: float = field(default=300.0, validator=gt(0))  # a server may keep a whole call back for minutes
     drain_timeout: float = field(default=25.0, validator=ge(0))  # under the 30 s that Kubernetes allows
 
     def __attrs_post_init__(self) -> None:
         self.load_dialect()
         self.load_graph()
+        self.load_guards()
+        try:
+            if self.capture is not None:
+                open_capture(self.capture).close()
+        except OSError as error:
+            raise ValueError(f"cannot write {self.capture}: {error.strerror}") from None
+
+    @property
+    def screens(self) -> bool:
+        """Whether the operator's own code must see all that a client gets."""
+        return bool(self.graph or self.then)
 
     def load_dialect(self) -> Dialect:
         return load(self.dialect, Dialect) if ":" in self.dialect else resolve(self.dialect)
 
     def load_graph(self) -> Graph:
         return DEFAULT_GRAPH if self.graph is None else load(self.graph, Graph)
+
+    def load_guards(self) -> list[Guard]:
+        guards: list[Any] = [load(reference, object) for reference in self.then]
+        for reference, guard in zip(self.then, guards, strict=True):
+            if not any(iscoroutinefunction(each) or isasyncgenfunction(each) for each in (guard, type(guard).__call__)):
+                raise ValueError(f"{reference!r} is not a guard: write `async def guard(step)`, and return a step")
+        return guards

@@ -3,18 +3,23 @@
 httpx2's reader hides comments, which show that a busy upstream is alive.
 """
 
+from typing import Any
+
 from pipeline.gateway.failure import upstream_fault
+from pipeline.serving.serial import dumps, loads
+
+_PLAIN = (b"", b"message")
 
 
 class EventReader:
-    __slots__ = ("_after_cr", "_data", "_most", "_named", "_partial", "_size")
+    __slots__ = ("_after_cr", "_data", "_most", "_name", "_partial", "_size")
 
     def __init__(self, most: int) -> None:
         self._most = most
         self._partial: list[bytes] = []  # of a line
         self._data: list[bytes] = []  # the event's lines so far
         self._size = 0  # of the event so far
-        self._named = False  # the event has a name of its own, such as "ping"
+        self._name = b""  # of the event
         self._after_cr = False
 
     def feed(self, part: bytes) -> list[bytes]:
@@ -34,15 +39,25 @@ class EventReader:
                 self._data.append(line[5:])
             elif line.isspace():
                 data = b"".join(self._data).strip()
-                if data and (not self._named or b'"choices"' in data or b'"usage"' in data or data == b"[DONE]"):
+                if data and self._name == b"error":
+                    events.append(dumps({"error": _error_in(data)}))
+                elif data and (self._name in _PLAIN or b'"choices"' in data or b'"usage"' in data or data == b"[DONE]"):
                     events.append(data)
-                self._data, self._size, self._named = [], 0, False
+                self._data, self._size, self._name = [], 0, b""
             elif line.startswith(b"event:"):
-                self._named = line[6:].strip() not in (b"", b"message", b"error")
+                self._name = line[6:].strip()
             elif line.startswith(b"error:"):  # as older builds of llama.cpp write it
-                self._data.append(b'{"error":%b}' % line[6:])
+                self._data, self._name = [line[6:]], b"error"
             elif line.startswith(b"\xef\xbb\xbfdata:"):
                 self._data.append(line[8:])
         if self._size > self._most:
             raise upstream_fault("upstream_malformed", f"the upstream sent an event of over {self._most} bytes")
         return events
+
+
+def _error_in(data: bytes) -> Any:
+    try:
+        said = loads(data)
+    except ValueError:
+        return data.decode(errors="replace")
+    return (said.get("error") if isinstance(said, dict) else None) or said or "the upstream sent an empty error"

@@ -22,7 +22,15 @@ class Usage:
     @property
     def written(self) -> int:
         """By the model in this attempt, if it had one choice."""
-        count = self._latest.get("completion_tokens") if self._latest and self._request.choices == 1 else 0
+        return self._count("completion_tokens") if self._request.choices == 1 else 0
+
+    @property
+    def read(self) -> int:
+        """The tokens of this attempt's prompt."""
+        return self._count("prompt_tokens")
+
+    def _count(self, name: str) -> int:
+        count = self._latest.get(name) if self._latest else 0
         return count if isinstance(count, int) else 0
 
     def next_attempt(self) -> None:

@@ -1,57 +1,85 @@
-"""The calls that a server parsed itself, joined from the fragments in its deltas."""
+"""The calls that a server parsed itself, joined from the fragments in its deltas.
 
+Servers disagree on what marks a new call. Some number every call 0, or not at all. Some repeat the id and the name in
+each fragment, give two calls one id, or announce an id again at another index. So a call's own JSON is followed too:
+once it has closed, nothing more can belong to it.
+"""
+
+import re
 from collections.abc import Sequence
-from typing import Any
 
 from attrs import Factory, define
 
 from pipeline.serving.serial import Json, dumps, loads, present
+from stages.events import ToolCall
 from stages.options import Limits
 from stages.values import strict_json
 
-_OWN = frozenset(["index", "id", "type", "function"])
+_OWN = frozenset(["index", "id", "type", "function", "custom"])
+_MARKS = re.compile(r'\\.?|["{}]', re.DOTALL)
 
 
-@define
+@define(eq=False)
 class ServerCall:
     id: str = ""
     name: str = ""
-    fragments: list[str] = Factory(list)  # of the arguments
     fields: Json = Factory(dict)  # that only the server knows the meaning of
     before_prose: bool = False
+    is_custom: bool = False  # OpenAI's kind of call whose input is free text
+    depth: int = 0  # of the braces that are open
+    is_closed: bool = False
+    _fragments: list[str] = Factory(list)
+    _in_string: bool = False
+    _escape: str = ""  # a backslash at the end of the last fragment
+    _announced_again: bool = False  # its name has come since it closed
 
     @property
     def written(self) -> str:
-        return "".join(self.fragments)
+        return "".join(self._fragments)
 
-    def arguments(self) -> str | None:
-        """The arguments as a strict JSON object, if they are one."""
+    def as_tool_call(self) -> ToolCall | None:
+        """None if it has no name, or if its arguments are not a JSON object."""
+        written = dumps({"input": self.written}).decode() if self.is_custom else self.written.strip() or "{}"
         try:
-            text = strict_json.normalise(self.written, Limits().depth)[0]
-            if text.startswith('"'):  # encoded twice
-                text = strict_json.normalise(loads(text), Limits().depth)[0]
+            arguments = strict_json.normalise(written, Limits().depth)[0]
+            if arguments.startswith('"'):  # encoded twice
+                arguments = strict_json.normalise(loads(arguments), Limits().depth)[0]
         except ValueError:
             return None
-        return text if text.startswith("{") else None
+        return ToolCall(0, self.id, self.name, arguments) if self.name and arguments.startswith("{") else None
 
-    def stands_in(self, texts: Sequence[str]) -> bool:
-        """Whether a text holds this call as JSON, blanks aside. How the model wrote it is no longer known."""
-        written = "".join(f'"name":"{self.name}","arguments":{self.written}'.split())
-        return any(written in "".join(text.split()) for text in texts if self.name in text)
+    def as_text(self, arguments: str) -> str:
+        """The call as Hermes writes it."""
+        return f'<tool_call>{{"name": {dumps(self.name).decode()}, "arguments": {arguments}}}</tool_call>'
 
-    def is_followed_by(self, id: Any, name: Any, arguments: Any) -> bool:
-        """Whether a fragment with this call's index begins another call."""
-        if not (name and self.name):
+    def is_followed_by(self, id: str, name: str, text: str) -> bool:
+        """Whether a fragment in this call's place begins another call."""
+        if name and self.name and id and self.id and id != self.id:
+            return True
+        if not self.is_closed:
             return False
-        if id and self.id:
-            return str(id) != self.id
-        return (name != self.name or arguments not in (None, "")) and self.arguments() is not None
+        return name not in ("", self.name) or ((bool(name) or self._announced_again) and text.lstrip().startswith("{"))
+
+    def extend(self, id: str, name: str, text: str) -> None:
+        self.id = self.id or id
+        if name != self.name:
+            self.name += name
+        self._announced_again |= bool(name) and self.is_closed
+        self._fragments.append(text)
+        for mark in _MARKS.findall(self._escape + text):
+            self._escape = mark if mark == "\\" else ""
+            if mark == '"':
+                self._in_string = not self._in_string
+            elif not self._in_string:
+                self.depth += (mark == "{") - (mark == "}")
+            self.is_closed = not (self.depth or self._in_string or self.is_custom)
 
 
 class ServerCalls:
     def __init__(self) -> None:
         self.calls: list[ServerCall] = []
         self._by_index: dict[int | None, ServerCall] = {}
+        self._by_id: dict[str, ServerCall] = {}
 
     def see_prose(self) -> None:
         for call in reversed(self.calls):
@@ -59,17 +87,34 @@ class ServerCalls:
                 return
             call.before_prose = True
 
-    def add(self, fragment: Json) -> None:
-        """Some servers number every call 0, or not at all, and some repeat the name in each fragment."""
-        function = fragment.get("function") or {}
-        id, name, arguments = fragment.get("id"), function.get("name"), function.get("arguments")
-        call = self._by_index.get(fragment.get("index"))
-        if call is None or call.is_followed_by(id, name, arguments):
-            call = self._by_index[fragment.get("index")] = ServerCall()
+    def add(self, fragment: Json) -> tuple[ServerCall, str]:
+        """The call that a fragment belongs to, and the text that it adds to the arguments."""
+        index, body = fragment.get("index"), fragment.get("function") or fragment.get("custom") or {}
+        id, name = str(fragment.get("id") or ""), str(body.get("name") or "")
+        given = body.get("arguments", body.get("input"))
+        text = given if isinstance(given, str) else "" if given is None else dumps(given).decode()
+        call = self._by_index.get(index)
+        if call is None and id in self._by_id and name in ("", self._by_id[id].name):
+            call = self._by_id[id]
+        if call is None or call.is_followed_by(id, name, text):
+            call = ServerCall(call.id, call.name) if call and not name else ServerCall()
             self.calls.append(call)
-        call.id = call.id or str(id or "")
-        if name and name != call.name:
-            call.name += name
-        if arguments is not None:
-            call.fragments.append(arguments if isinstance(arguments, str) else dumps(arguments).decode())
+        if fragment.get("custom"):
+            call.is_custom, call.fields["type"] = True, "custom"
+        call.extend(id, name, text)
         call.fields |= present(fragment, but=_OWN)
+        self._by_index[index] = call
+        if call.id:
+            self._by_id[call.id] = call
+        return call, text
+
+    def distinct(self) -> list[ServerCall]:
+        """One that has the id, the name and the arguments of another was only sent twice."""
+        return list({(call.id or call, call.name, call.written): call for call in self.calls}.values())
+
+
+def stands_in(calls: Sequence[ServerCall], texts: Sequence[str]) -> list[ServerCall]:
+    """The calls that one of the texts holds as JSON, blanks aside. How the model wrote them is no longer known."""
+    squeezed = ["".join(text.split()) for text in texts if calls and '"arguments"' in text]
+    written = {call: "".join(f'"name":"{call.name}","arguments":{call.written}'.split()) for call in calls}
+    return [call for call in calls if any(written[call] in text for text in squeezed)]

@@ -16,13 +16,16 @@ def grammar_for(request: Request, family: Dialect | None, start: Start) -> str |
     """GBNF for the request's `tool_choice`, or None if there is none for this family or these tools.
 
     A call that must be made is worth a guess at the family by the model's name. Any other is not.
+
+    Where text is free, a second call is allowed even if only one is wanted. A model that may not make it writes junk.
     """
     if family is None and request.forced and _QWEN_NAME.match(request.model.rpartition("/")[2]):
         family = DIALECTS["qwen3-xml"]
     if family is None:
         return None
+    parallel = request.parallel or not request.forced
     try:
-        return gbnf(list(request.functions.values()), request.tool_choice, family, start, request.parallel)
+        return gbnf(list(request.functions.values()), request.chat_choice, family, start, parallel)
     except GrammarError:
         return None
 
@@ -30,10 +33,9 @@ def grammar_for(request: Request, family: Dialect | None, start: Start) -> str |
 def call_schema(request: Request) -> Json:
     """The JSON Schema of one call that the request allows, written as `{"name": ..., "arguments": ...}`."""
     calls, definitions = [], {}
-    for index, name in enumerate([request.named] if request.named else request.functions):
-        parameters = request.functions[name]["function"].get("parameters") or {"properties": {}}
+    for index, (name, parameters, _) in enumerate(request.allowed.offered()):
         place = f"#/$defs/tool{index}"
-        definitions[f"tool{index}"] = {"type": "object", **_moved(parameters, place)}
+        definitions[f"tool{index}"] = {"type": "object", **_moved(parameters or {"properties": {}}, place)}
         properties = {"name": {"const": name}, "arguments": {"$ref": place}}
         calls.append({"type": "object", "properties": properties, "required": ["name", "arguments"]})
     return {"anyOf": calls, "$defs": definitions}

@@ -3,20 +3,24 @@
 import re
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from pipeline.serving.serial import Json
-from stages.tools import tool_name
+from pipeline.serving.history import media_of, text_of
+from pipeline.serving.serial import Json, without
+from stages.tools import Tools
 
 T = TypeVar("T")
 
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 # Fields beside `response_format` with which a client constrains the output itself, on one server or another.
-CONSTRAINTS = frozenset(["grammar", "json_schema", "structured_outputs", "ebnf", "regex"])
+_CONSTRAINTS = frozenset(["grammar", "json_schema", "structured_outputs", "ebnf", "regex"])
 
 _JSON_FORMATS = ("json_object", "json_schema")
+_CALLABLE = ("function", "custom")  # each is a type of tool, and the field that describes one of that type
 _MOST_CHOICES = 128
 _MOST_STOPS, _LONGEST_STOP = 64, 1024  # each is searched for at every delta
 _MISSING = re.compile("Object missing required field `(.*)`")  # as msgspec words it
@@ -53,7 +57,10 @@ class Request(Struct, frozen=True, kw_only=True, dict=True):
     messages: list[Json]
     model: str = ""
     tools: list[Json] = []
-    tool_choice: str | Json = "auto"  # or "none", "required" or a named function
+    tool_choice: Literal["auto", "none", "required"] = "auto"
+    named: str = ""  # the one tool that must be called
+    wants_valid_calls: bool = False  # as if every tool were strict
+    wants_raw_text: bool = False  # even if that is slow, because the server's parser has lost the last output
     parallel: bool = True  # more than one call may be returned
     streamed: bool = False
     stream_options: Json = {}
@@ -67,18 +74,14 @@ class Request(Struct, frozen=True, kw_only=True, dict=True):
     response_format: Json | None = None
     prefilled: bool = False  # the model is to go on with the last message
     fields: Json = {}  # all other fields of a chat request, which are passed on
+    is_large: bool = False  # so that going through it all would take long
+    notes: tuple[str, ...] = ()  # the kinds of what had to be left out of it or changed
 
     def __post_init__(self) -> None:
         if not self.messages:
             raise RequestError("messages", "must be a list of one message or more")
         if not 1 <= self.choices <= _MOST_CHOICES:
             raise RequestError("n", f"must be from 1 to {_MOST_CHOICES}")
-        if self.tool_choice not in ("auto", "none", "required") and not self.named:
-            raise RequestError("tool_choice", 'must be "auto", "none", "required" or a named function')
-        if self.named and self.named not in self.functions:
-            raise RequestError("tool_choice", "names a function that is not in tools")
-        if self.forced and not self.functions:
-            raise RequestError("tool_choice", "asks for a call, so tools must hold a function")
 
     @property
     def offered(self) -> list[Json]:
@@ -88,21 +91,43 @@ class Request(Struct, frozen=True, kw_only=True, dict=True):
     @cached_property
     def functions(self) -> dict[str, Json]:
         """The offered tools whose calls can be read, by name."""
-        return {tool_name(tool): tool for tool in self.offered if tool.get("function")}
+        return _by_name(self.offered)
+
+    @cached_property
+    def allowed(self) -> Tools:
+        """Those that the model may call."""
+        return Tools(list(self.functions.values()), self.chat_choice)
 
     @property
     def forced(self) -> bool:
-        return self.tool_choice not in ("auto", "none")
+        return self.tool_choice == "required"
 
     @property
-    def named(self) -> str:
-        """The one tool that must be called, or ""."""
-        return tool_name(self.tool_choice)
+    def chat_choice(self) -> str | Json:
+        """`tool_choice` as Chat Completions writes it."""
+        if not self.named:
+            return self.tool_choice
+        kind = next(filter(self.functions[self.named].get, _CALLABLE))
+        return {"type": kind, kind: {"name": self.named}}
 
     @property
     def strict(self) -> bool:
         """Whether the client was promised valid arguments for some tool."""
-        return any(tool["function"].get("strict") is True for tool in self.functions.values())
+        return self.wants_valid_calls or any(tool.strict for tool in self.allowed.offered())
+
+    @cached_property
+    def has_media(self) -> bool:
+        return any(map(media_of, self.messages))
+
+    @cached_property
+    def quotable(self) -> list[str]:
+        """What the user and the tools have said."""
+        return [text_of(message) for message in self.messages if message["role"] in ("user", "tool")]
+
+    @cached_property
+    def past_ids(self) -> set[str]:
+        """Those of the conversation's calls."""
+        return {str(call.get("id")) for message in self.messages for call in message.get("tool_calls") or ()}
 
     @property
     def wants_json(self) -> bool:
@@ -116,7 +141,10 @@ class Request(Struct, frozen=True, kw_only=True, dict=True):
     def constrained(self) -> bool:
         """Whether the client has given the answer a format of its own."""
         formatted = self.response_format is not None and self.response_format.get("type") not in (None, "text")
-        return formatted or self.wants_json or any(self.fields.get(name) for name in CONSTRAINTS)
+        return formatted or self.wants_json or any(self.fields.get(name) for name in _CONSTRAINTS)
+
+    def unconstrained(self) -> "Request":
+        return replace(self, response_format=None, fields=without(self.fields, *_CONSTRAINTS))
 
 
 class _ChatMessage(Struct):
@@ -133,11 +161,7 @@ class _ChatFunction(Struct):
 class _ChatTool(Struct):
     type: str | None = None
     function: _ChatFunction | None = None
-
-
-class _AllowedTools(Struct):
-    tools: list[Json]
-    mode: str | None = None
+    custom: _ChatFunction | None = None
 
 
 class _ChatBody(Struct):
@@ -159,22 +183,17 @@ class _ChatBody(Struct):
 
 
 def read_chat(body: Any) -> Request:
-    """The body of a Chat Completions request. Raises `RequestError`."""
+    """The body of a Chat Completions request, whose `tool_choice` may be in any API's shape. Raises `RequestError`."""
     chat = convert(body, _ChatBody)
     convert(body.get("chat_template_kwargs") or {}, Json, "chat_template_kwargs")
     for index, tool in enumerate(chat.tools or ()):
-        if not (tool.function.name if tool.function else tool.type not in (None, "function")):
+        described = tool.function or tool.custom
+        if not (described.name if described else tool.type not in (None, *_CALLABLE)):
             raise RequestError(f"tools[{index}]", 'must be {"type": "function", "function": {"name": ...}}')
-    tools, choice = body.get("tools") or [], chat.tool_choice
-    if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
-        allowed = convert(choice.get("allowed_tools"), _AllowedTools, "tool_choice.allowed_tools")
-        names = set(map(tool_name, allowed.tools))
-        tools, choice = [tool for tool in tools if tool_name(tool) in names], allowed.mode
     return Request(
         messages=body["messages"],
         model=chat.model or "",
-        tools=tools,
-        tool_choice="auto" if choice is None else choice,
+        **_offer(body.get("tools") or [], chat.tool_choice),
         parallel=chat.parallel_tool_calls is not False,
         streamed=bool(chat.stream),
         stream_options=chat.stream_options or {},
@@ -187,6 +206,29 @@ def read_chat(body: Any) -> Request:
         prefilled=body.get("continue_final_message") is True,
         fields={name: value for name, value in body.items() if name not in _ChatBody.__struct_fields__},
     )
+
+
+def _offer(tools: list[Json], choice: str | Json | None) -> Json:
+    """The fields of a `Request` for these. A named tool leaves the others in the prompt, which is cached."""
+    functions = _by_name(tools)
+    try:
+        allowed = Tools(list(functions.values()), choice)
+    except ValueError:
+        problem = 'must be "auto", "none" or "required", or name what is in tools: hosted tools cannot run here'
+        raise RequestError("tool_choice", problem) from None
+    names = [tool.name for tool in allowed.offered()]
+    if allowed.must_call and not names:
+        raise RequestError("tool_choice", "asks for a call, so tools must hold a function")
+    if allowed.must_call and len(names) == 1 and choice != "required":
+        return {"tools": tools, "tool_choice": "required", "named": names[0]}
+    if choice == "none" or (functions and not names):
+        return {"tools": tools, "tool_choice": "none"}
+    shown = tools if len(names) == len(functions) else [functions[name] for name in names]
+    return {"tools": shown, "tool_choice": "required" if allowed.must_call else "auto"}
+
+
+def _by_name(tools: list[Json]) -> dict[str, Json]:
+    return {tool[kind]["name"]: tool for tool in tools for kind in _CALLABLE if tool.get(kind)}
 
 
 def read_stops(stops: str | Sequence[str] | None, param: str) -> tuple[str, ...]:

@@ -42,5 +42,9 @@ def present(fields: Json, but: Container[str] = ()) -> Json:
     return {name: value for name, value in fields.items() if value is not None and name not in but}
 
 
+def without(fields: Json, *names: str) -> Json:
+    return {name: value for name, value in fields.items() if name not in names}
+
+
 def _refuse(constant: str) -> None:
     raise ValueError(f"{constant} is not a JSON value")

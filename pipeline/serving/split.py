@@ -4,30 +4,21 @@ The `Splitter` of each choice does the reading. This module only writes its even
 """
 
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Generator, Iterable, Iterator
-from typing import Any, TypeVar, Unpack, cast, overload
+from typing import Any, Generic, TypeVar, Unpack, cast, overload
 
 import msgspec
 
 from pipeline._graph import DEFAULT_GRAPH, Graph
-from pipeline._inline import collect
-from pipeline.serving.chunks import READ_FIELDS, Aborted, Splitter
+from pipeline._inline import Parser, collect
+from pipeline.serving.chunks import READ_FIELDS, Part, Piece
+from pipeline.serving.live import Sequencer
 from pipeline.serving.serial import Json
-from pipeline.serving.updates import Extra, chat_call
-from stages.events import (
-    AnyEvent,
-    CallAborted,
-    CallDelta,
-    ContentDelta,
-    Event,
-    Finished,
-    Note,
-    ReasoningDelta,
-    Step,
-    ToolCall,
-)
+from pipeline.serving.splitter import Aborted, Splitter
+from pipeline.serving.updates import Update, chat_delta, chat_message
+from stages.events import AnyEvent, CallAborted, Note, Step
 from stages.options import OptionArguments, Options
 
-Payload = TypeVar("Payload")  # a chunk or a completion: a dict, or an object of the openai SDK
+Payload = TypeVar("Payload")  # a chunk or a completion: a dict, or an object of the openai SDK or of LiteLLM
 
 
 class UnfinishedError(RuntimeError):
@@ -56,16 +47,16 @@ def split_chunks(
     reasoning_field: str = "reasoning",
     graph: Graph = DEFAULT_GRAPH,
     **options: Unpack[OptionArguments],
-) -> AsyncGenerator[Payload, None] | Generator[Payload, None, None]:
+) -> Any:
     """One chunk for each chunk, of the same kind, with the raw text split. Closing it closes the stream.
 
-    If the stream fails, the text that was held comes in one more chunk. Then the stream's own exception is raised, or
-    `UnfinishedError` if it just ended.
+    If the stream fails, one more chunk has the text that was held, and a note for each call that was. Then the stream's
+    own exception is raised, or `UnfinishedError` if it just ended.
     """
     Options(**options)  # a bad option is an error now, and not at the first chunk
     stream = _ChunkStream(reasoning_field, graph, options)
     if isinstance(chunks, AsyncIterable):
-        return _split_async(chunks, stream)
+        return _Either(chunks, stream) if isinstance(chunks, Iterable) else _split_async(chunks, stream)
     if isinstance(chunks, dict) or hasattr(chunks, "choices"):
         raise TypeError("this is a whole completion: use pipeline.split_completion, or ask with stream=True")
     if not isinstance(chunks, Iterable):
@@ -83,6 +74,7 @@ def split_completion(
     """A copy of a whole completion, with the raw text split. With no `prompt`, `start` defaults to "unknown"."""
     if options.get("prompt") is None and options.get("start") is None:
         options["start"] = "unknown"
+    Options(**options)
     body = _as_dict(completion)
     if not body.get("choices"):
         raise UnfinishedError(f"the completion has no choices: {body.get('error')!r:.200}")
@@ -94,16 +86,9 @@ def split_completion(
             )
         if not choice.get("finish_reason"):
             raise UnfinishedError("the completion has no finish reason")
-        events, extra = _read(Splitter(graph=graph, **options), choice["message"], choice["finish_reason"])
-        whole = collect([Step(events)])
-        message = _unread(choice["message"]) | {"content": whole.content or None}
-        if whole.reasoning:
-            message[reasoning_field] = whole.reasoning
-        if whole.tool_calls:
-            message["tool_calls"] = [chat_call(call, extra) for call in whole.tool_calls]
-        choices.append({**choice, "message": message, "finish_reason": _finish_reason(whole.finish_reason, extra)})
-        for event in events:
-            _add_aside(choices[-1], event)
+        update = _Choice(0, graph, options).read(choice["message"], choice["finish_reason"])
+        message = _unread(choice["message"]) | chat_message(collect([update.step]), reasoning_field, update.extra)
+        choices.append({**choice, "message": message, **_outcome(update)})
     return _like(completion, {**body, "choices": choices})
 
 
@@ -139,12 +124,67 @@ async def _split_async(chunks: AsyncIterable[Payload], stream: "_ChunkStream") -
             await closing
 
 
+class _Either(Generic[Payload]):
+    """For a stream that can be read with `for` and with `async for`, as LiteLLM's can. So can this."""
+
+    def __init__(self, chunks: Any, stream: "_ChunkStream") -> None:
+        self._plain: Generator[Payload, None, None] = _split(chunks, stream)
+        self._async: AsyncGenerator[Payload, None] = _split_async(chunks, stream)
+        self.close, self.aclose = self._plain.close, self._async.aclose
+
+    def __iter__(self) -> Iterator[Payload]:
+        return self._plain
+
+    def __next__(self) -> Payload:
+        return next(self._plain)
+
+    def __aiter__(self) -> AsyncGenerator[Payload, None]:
+        return self._async
+
+    def __anext__(self) -> Awaitable[Payload]:
+        return anext(self._async)
+
+
+class _Choice:
+    """A `Splitter`, with its parsers run inline."""
+
+    def __init__(self, index: int, graph: Graph, options: OptionArguments) -> None:
+        self.splitter = Splitter(index, options, screened=graph is not DEFAULT_GRAPH)
+        self._graph, self._sequencer = graph, Sequencer(forgets=False)
+        self._parsers: dict[Part, Parser] = {}
+
+    def read(self, delta: Json, reason: str | None) -> Update:
+        try:
+            self._parse(self.splitter.feed({"delta": delta, "finish_reason": reason}))
+        except Aborted as error:
+            raise UnfinishedError(str(error)) from None
+        if reason:
+            self._parse(self.splitter.finish())
+        return self._update()
+
+    def flush(self) -> Update:
+        self._parse(self.splitter.flush())
+        return self._update()
+
+    def _update(self) -> Update:
+        update = self.splitter.update()
+        update.step = Step(tuple(self._sequencer.ordered(update.step.events)))
+        return update
+
+    def _parse(self, pieces: Iterable[Piece]) -> None:
+        for part, delta in pieces:
+            if (parser := self._parsers.get(part)) is None:
+                parser = self._parsers[part] = Parser(graph=self._graph, **part.options)
+            step = parser.feed(delta) if isinstance(delta, str) else parser.finish(delta.reason, delta.text)
+            self.splitter.take(part, step)
+
+
 class _ChunkStream:
-    """One stream of chunks, with a `Splitter` for each of its choices."""
+    """One stream of chunks, and each of its choices."""
 
     def __init__(self, reasoning_field: str, graph: Graph, options: OptionArguments) -> None:
         self._reasoning_field, self._graph, self._options = reasoning_field, graph, options
-        self._splitters: dict[int, Splitter] = {}
+        self._choices: dict[int, _Choice] = {}
         self._latest: Any = None  # a chunk, as the pattern for one of our own
         self.ended_early = False  # a user's stage ended a choice, and no other goes on
 
@@ -155,81 +195,53 @@ class _ChunkStream:
                 raise UnfinishedError(f"the server gave up the reply: {body['error']!r:.200}")
             return chunk
         self._latest = chunk
-        return _like(chunk, {**body, "choices": [*map(self._choice, body["choices"])]})
+        return _like(chunk, {**body, "choices": [*map(self._split_choice, body["choices"])]})
 
     def check_finished(self) -> None:
-        if not self._splitters or not all(splitter.over for splitter in self._splitters.values()):
+        if not self._choices or not all(each.splitter.over for each in self._choices.values()):
             raise UnfinishedError("the stream ended with no finish reason, so the reply may have been cut")
 
     def flush(self) -> Iterator[Any]:
-        """One more chunk, if any text was held."""
-        held = {index: splitter.flush().step.events for index, splitter in self._splitters.items()}
-        if choices := [self._written({"index": index}, {}, events, None) for index, events in held.items() if events]:
+        """One more chunk, if anything was held."""
+        held = [each.flush() for each in self._choices.values()]
+        if choices := [self._written({"index": each.index}, {}, each) for each in held if each.step.events]:
             yield _like(self._latest, {**_as_dict(self._latest), "choices": choices})
 
-    def _choice(self, choice: Json) -> Json:
+    def _split_choice(self, choice: Json) -> Json:
         index, delta = choice.get("index", 0), choice.get("delta") or {}
         if not delta and ("text" in choice or "message" in choice):
             raise TypeError("a choice has no delta: split_chunks takes the chunks of a streamed chat completion")
-        if index not in self._splitters:
-            self._splitters[index] = Splitter(index, graph=self._graph, **self._options)
-        splitter = self._splitters[index]
+        if index not in self._choices:
+            self._choices[index] = _Choice(index, self._graph, self._options)
+        splitter = self._choices[index].splitter
         if splitter.reason and any(delta.get(name) for name in READ_FIELDS):
             raise UnfinishedError("the server sent more of the reply after its finish reason")
         try:
-            events, extra = _read(splitter, delta, choice.get("finish_reason"))
+            update = self._choices[index].read(delta, choice.get("finish_reason"))
         except Exception as error:
             if not isinstance(error, UnfinishedError):  # its parser has failed, and has nothing to flush
-                del self._splitters[index]
+                del self._choices[index]
             raise
-        if splitter.over and any(each.reason is None for each in self._splitters.values()):
-            self.ended_early = all(each.over for each in self._splitters.values())
-        return self._written(choice, _unread(delta), events, extra)
+        if splitter.over and any(each.splitter.reason is None for each in self._choices.values()):
+            self.ended_early = all(each.splitter.over for each in self._choices.values())
+        return self._written(choice, _unread(delta), update)
 
-    def _written(self, choice: Json, delta: Json, events: Iterable[Event], extra: Extra | None) -> Json:
-        choice = {**choice, "delta": delta, "finish_reason": None}
-        for event in events:
-            if type(event) is ContentDelta:
-                delta["content"] = delta.get("content", "") + event.text
-            elif type(event) is ReasoningDelta:
-                delta[self._reasoning_field] = delta.get(self._reasoning_field, "") + event.text
-            elif isinstance(event, (ToolCall, CallDelta)):
-                _add_call(delta.setdefault("tool_calls", []), {"index": event.index, **chat_call(event, extra)})
-            elif type(event) is Finished:
-                choice["finish_reason"] = _finish_reason(event.reason, extra)
-            else:
-                _add_aside(choice, event)
-        return choice
+    def _written(self, choice: Json, unread: Json, update: Update) -> Json:
+        delta = unread | chat_delta(update.step.events, self._reasoning_field, update.extra)
+        return {**choice, "delta": delta, **_outcome(update)}
 
 
-def _read(splitter: Splitter, delta: Json, reason: str | None) -> tuple[tuple[Event, ...], Extra | None]:
-    try:
-        events = splitter.feed({"delta": delta, "finish_reason": reason}).step.events
-    except Aborted as error:
-        raise UnfinishedError(str(error)) from None
-    if not reason:
-        return events, None
-    last = splitter.finish()
-    return events + last.step.events, last.extra
+def _outcome(update: Update) -> Json:
+    """Chat Completions has no field for a note, a broken live call or a user's own event, so they go in lists.
 
-
-def _add_call(calls: list[Json], call: Json) -> None:
-    """The SDK takes an index only once in a delta, so two fragments of one live call are joined."""
-    if calls and calls[-1]["index"] == call["index"]:
-        calls[-1]["function"]["arguments"] += call["function"]["arguments"]
-    else:
-        calls.append(call)
-
-
-def _add_aside(choice: Json, event: Event) -> None:
-    """Chat Completions has no field for a note, a broken live call or a user's own event, so they go in lists."""
-    if type(event) in (Note, CallAborted) or not isinstance(event, AnyEvent):
-        choice.setdefault("notes" if type(event) is Note else "events", []).append(msgspec.to_builtins(event))
-
-
-def _finish_reason(reason: str, extra: Extra | None) -> str:
-    """A reason that only the server knows, such as "content_filter", is kept."""
-    return str(extra.choice.get("finish_reason", reason)) if extra else reason
+    A finish reason that only the server knows, such as "content_filter", is kept.
+    """
+    own = update.extra.choice.get("finish_reason") if update.extra else None
+    fields: Json = {"finish_reason": own or update.step.finish_reason}
+    for event in update.step.events:
+        if type(event) in (Note, CallAborted) or not isinstance(event, AnyEvent):
+            fields.setdefault("notes" if type(event) is Note else "events", []).append(msgspec.to_builtins(event))
+    return fields
 
 
 def _unread(delta: Json) -> Json:
@@ -247,5 +259,8 @@ def _as_dict(body: Any) -> Json:
 
 
 def _like(original: Payload, body: Json) -> Payload:
-    """The SDK builds its own objects without checking them, since servers leave fields out."""
-    return cast(Payload, body if isinstance(original, dict) else cast(Any, type(original)).model_construct(**body))
+    """The SDK builds its objects without checking them, since servers leave fields out. LiteLLM's need `__init__`."""
+    if isinstance(original, dict):
+        return cast(Payload, body)
+    kind: Any = type(original)
+    return cast(Payload, kind(**body) if kind.__module__.startswith("litellm") else kind.model_construct(**body))

@@ -1,10 +1,10 @@
-"""The protocols that clients speak. Each has one file, which decodes its request and encodes its reply, with no I/O."""
+"""The protocols that clients speak. Each decodes its request and encodes its reply, with no I/O."""
 
 from pipeline.serving.serial import dumps
 from pipeline.serving.updates import Extra
 from pipeline.wire._chat import CHAT, ChatEncoder, chat_error, completion
 from pipeline.wire._messages import MESSAGES, MessageEncoder, message, message_error
-from pipeline.wire._messages import read_messages as read_messages
+from pipeline.wire._messages_request import read_messages as read_messages
 from pipeline.wire._protocol import Protocol as Protocol
 from pipeline.wire._protocol import Reply as Reply
 from pipeline.wire._responses import RESPONSES, ResponseEncoder, response

@@ -9,8 +9,9 @@ from itertools import groupby
 from typing import Any, NamedTuple, TypeAlias
 
 from pipeline._inline import collect
+from pipeline.serving.live import Resumer, Sequencer
 from pipeline.serving.serial import Json, dumps, present
-from pipeline.serving.updates import Update, merge
+from pipeline.serving.updates import Update, completes_a_call, merge
 from pipeline.wire._protocol import Reply
 from stages.events import (
     CallAborted,
@@ -65,27 +66,27 @@ def body_of(block: Block) -> str:
 def _shows(event: Event) -> bool:
     if isinstance(event, (ReasoningDelta, ContentDelta)):
         return bool(event.text)
-    return type(event) is ToolCall or (type(event) is CallDelta and event.done)
+    return completes_a_call(event)
 
 
 class BlockEncoder(ABC):
     """Decides where blocks begin and end in a stream. A protocol words them.
 
     A live call's block is closed only when the call is whole, because clients run a call whose block is closed.
-    Whatever else comes while it is open waits for it. If it breaks, the reply cannot end well and the client will ask
-    again. So no later call is sent, or that call would run twice.
+    If it breaks, the reply cannot end well and the client will ask again. So no later call is sent, or that call would
+    run twice.
     """
 
     def __init__(self) -> None:
         self._open: type[Event] | None = None  # the kind of event that the open block takes
         self._live: int | None = None  # the index of the live call whose block is open
-        self._waiting: list[Event] = []
+        self._resumer, self._sequencer = Resumer(), Sequencer(forgets=True)
         self._called = self._aborted = False
         self._reason: FinishReason | None = None
 
     def encode(self, step: Step) -> bytes:
         """The step's events, or no bytes if there is nothing to say."""
-        return b"".join(map(self._write, step.events))
+        return b"".join(map(self._write, self._sequencer.ordered(self._resumer.resumed(step.events))))
 
     @abstractmethod
     def keep_alive(self) -> bytes: ...
@@ -97,7 +98,8 @@ class BlockEncoder(ABC):
     def _extend_block(self, text: str) -> bytes: ...
 
     @abstractmethod
-    def _end_block(self) -> bytes: ...
+    def _end_block(self, is_cut: bool) -> bytes:
+        """`is_cut` says that the output ran out of tokens in it."""
 
     def _problem(self) -> str | None:
         """Why the stream must end in an error. Only a cut for length tells a client that an open call is not whole."""
@@ -108,8 +110,8 @@ class BlockEncoder(ABC):
     def _write(self, event: Event) -> bytes:
         if type(event) is Heartbeat:
             return self.keep_alive()
-        if self._live is not None:
-            return self._write_live(event)
+        if type(event) is CallAborted and event.index == self._live:
+            self._aborted, self._open, self._live = True, None, None
         if type(event) is ContentDelta or type(event) is ReasoningDelta:
             if type(event) is self._open:
                 return self._extend_block(event.text)
@@ -119,29 +121,14 @@ class BlockEncoder(ABC):
         if type(event) is ToolCall:
             self._called = True
             return self._begin(event) + self._extend_block(event.arguments) + self._close()
-        if type(event) is CallDelta and event.name is not None:
-            self._live = event.index
-            return self._begin(event) + self._write_live(event)
+        if type(event) is CallDelta and (event.name is not None or event.index == self._live):
+            data = (b"" if event.name is None else self._begin(event)) + self._extend_block(event.arguments)
+            self._called, self._live = self._called or event.done, None if event.done else event.index
+            return data + self._close() if event.done else data
         if type(event) is Finished:
             self._reason = finish_reason_for(event.reason, self._called)
             return self._close()
         return b""
-
-    def _write_live(self, event: Event) -> bytes:
-        if type(event) is CallDelta and event.index == self._live:
-            if not event.done:
-                return self._extend_block(event.arguments)
-            self._called = True
-            return self._extend_block(event.arguments) + self._close() + self._resume()
-        self._waiting.append(event)
-        if type(event) is Finished or (type(event) is CallAborted and event.index == self._live):
-            self._aborted, self._open = True, None
-            return self._resume()
-        return b""
-
-    def _resume(self) -> bytes:
-        waiting, self._waiting, self._live = self._waiting, [], None
-        return b"".join(map(self._write, waiting))
 
     def _begin(self, opener: Opener) -> bytes:
         end = self._close()
@@ -150,7 +137,7 @@ class BlockEncoder(ABC):
 
     def _close(self) -> bytes:
         was_open, self._open = self._open, None
-        return self._end_block() if was_open else b""
+        return self._end_block(self._reason == "length") if was_open else b""
 
 
 class BlockReply(Reply):
@@ -161,20 +148,24 @@ class BlockReply(Reply):
         self._steps: list[Step] = []
         self._fields: Json = {}  # those of the upstream's that are not known here
         self._filtered = False  # the upstream's content filter ended the reply
+        self._refused = False  # the model declined in a field of its own, whose text becomes the answer
         self._stop: str | None = None  # the client's stop string that ended it
 
     def set_fields(self, fields: Json) -> None:
         self._fields |= present(fields, but=_RESERVED)
 
     def write(self, update: Update) -> bytes:
+        step = update.step
         if update.extra is not None:
+            if refusal := update.extra.message.get("refusal"):
+                self._refused, step = True, Step((ContentDelta(str(refusal)), *step.events))
             merge(self._fields, present(update.extra.choice, but=_RESERVED))
             self._filtered |= update.extra.choice.get("finish_reason") == "content_filter"
         if update.stop is not None and update.step.finish_reason == "stop":
             self._stop = update.stop
         if self._streamed:
-            return self._encode(update.step)
-        self._steps.append(update.step)
+            return self._encode(step)
+        self._steps.append(step)
         return b""
 
     def keep_alive(self) -> bytes:

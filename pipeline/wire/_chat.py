@@ -3,18 +3,20 @@
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from pipeline._inline import collect
+from pipeline.serving.live import Resumer, Sequencer
 from pipeline.serving.request import Request, read_chat
-from pipeline.serving.serial import Json, dumps
-from pipeline.serving.updates import Extra, Update, chat_call, merge
+from pipeline.serving.serial import Json, dumps, present
+from pipeline.serving.updates import Extra, Update, chat_delta, chat_message, completes_a_call, merge
 from pipeline.wire._blocks import UNFINISHED
 from pipeline.wire._protocol import Protocol, Reply
 from stages.events import (
     CallDelta,
     ContentDelta,
+    Event,
     Finished,
     Heartbeat,
     Message,
@@ -24,24 +26,29 @@ from stages.events import (
     finish_reason_for,
 )
 
-_KEEP_ALIVE = b": keep-alive\n\n"
 _TEXT = b'%b{"index":%d,"delta":{%b:%b},"finish_reason":null}]}\n\n'
 
 
-class _CallNumbers:
+class _ChatCalls:
     """Numbers one choice's calls from 0 as they are sent. The SDK raises on a gap, which a removed call would leave."""
 
     def __init__(self) -> None:
         self._count = 0
         self._live: dict[int, int] = {}  # the number of each open call, by its index in the steps
         self.any_whole = False
+        self._resumer, self._sequencer = Resumer(), Sequencer(forgets=True)
+
+    def ordered(self, events: Iterable[Event]) -> Iterator[Event]:
+        """The SDK takes a call for whole once the next has begun. Text has a field of its own, and need not wait."""
+        for event in self._resumer.resumed(events):
+            yield from [event] if type(event) in (ContentDelta, ReasoningDelta) else self._sequencer.ordered([event])
 
     def number(self, call: ToolCall | CallDelta) -> int | None:
         """None for a fragment of a call whose beginning was not sent."""
         if call.name is not None:
             self._live[call.index] = self._count
             self._count += 1
-        if call.index in self._live and (isinstance(call, ToolCall) or call.done):
+        if call.index in self._live and completes_a_call(call):
             self.any_whole = True
             return self._live.pop(call.index)
         return self._live.get(call.index)
@@ -59,7 +66,7 @@ class ChatEncoder:
         self._text_fields = {ContentDelta: b'"content"', ReasoningDelta: dumps(reasoning_field)}
         self._begun: set[int] = set()
         self._finished: set[int] = set()
-        self._calls: defaultdict[int, _CallNumbers] = defaultdict(_CallNumbers)
+        self._calls: defaultdict[int, _ChatCalls] = defaultdict(_ChatCalls)
         self.set_fields(fields or {})
 
     def set_fields(self, fields: Json) -> None:
@@ -74,23 +81,19 @@ class ChatEncoder:
             if type(only) is ContentDelta or type(only) is ReasoningDelta:
                 return _TEXT % (self._head, index, self._text_fields[type(only)], dumps(only.text))
         choices: list[Json] = []
-        idle = b""
-        for event in step.events:
-            delta: Json = {}
-            reason = None
-            if type(event) is ContentDelta:
-                delta["content"] = event.text
-            elif type(event) is ReasoningDelta:
-                delta[self._reasoning_field] = event.text
-            elif isinstance(event, (ToolCall, CallDelta)) and (number := self._calls[index].number(event)) is not None:
-                delta["tool_calls"] = [{"index": number, **chat_call(event, extra)}]
+        calls, is_idle = self._calls[index], False
+        for event in calls.ordered(step.events):
+            delta, reason = chat_delta([event], self._reasoning_field, extra), None
+            if isinstance(event, (ToolCall, CallDelta)):
+                if (number := calls.number(event)) is None:
+                    continue
+                delta["tool_calls"][0]["index"] = number
             elif type(event) is Finished:
-                reason = finish_reason_for(event.reason, self._calls[index].any_whole)
+                reason = finish_reason_for(event.reason, calls.any_whole)
                 self._finished.add(index)
-            else:
-                idle = _KEEP_ALIVE if type(event) is Heartbeat else idle
-                continue
-            choices.append({"index": index, "delta": delta, "finish_reason": reason})
+            is_idle |= type(event) is Heartbeat
+            if delta or reason:
+                choices.append({"index": index, "delta": delta, "finish_reason": reason})
         if extra is not None:
             choices = choices or [{"index": index, "delta": {}, "finish_reason": None}]
             choices[-1]["delta"].update(extra.message)
@@ -98,10 +101,13 @@ class ChatEncoder:
         if choices and index not in self._begun:
             self._begun.add(index)
             choices.insert(0, {"index": index, "delta": {"role": "assistant"}, "finish_reason": None})
-        return b"".join([b"%b%b]}\n\n" % (self._head, dumps(choice)) for choice in choices]) or idle
+        data = b"".join([b"%b%b]}\n\n" % (self._head, dumps(choice)) for choice in choices])
+        return self.keep_alive() if is_idle and not data else data
 
     def keep_alive(self) -> bytes:
-        return _KEEP_ALIVE
+        """A comment, and an empty delta, because some clients' idle timers take no notice of comments."""
+        unfinished = (self._begun or {0}) - self._finished
+        return b": keep-alive\n\n" + (self.encode(Step(), min(unfinished), Extra()) if unfinished else b"")
 
     def end(self, usage: Json | None = None) -> bytes:
         """What follows the last choice's finish. Pass `usage` only if the client asked for it.
@@ -131,11 +137,7 @@ def completion(
     for index, choice in enumerate(choices):
         whole = choice if isinstance(choice, Message) else collect(choice)
         extra = extras[index] if extras else Extra()
-        message: Json = {"role": "assistant", "content": whole.content or None}
-        if whole.reasoning:
-            message[reasoning_field] = whole.reasoning
-        if whole.tool_calls:
-            message["tool_calls"] = [chat_call(call, extra) for call in whole.tool_calls]
+        message = {"role": "assistant"} | chat_message(whole, reasoning_field, extra)
         own = {"index": index, "message": message | extra.message, "logprobs": None}
         reason = finish_reason_for(whole.finish_reason, bool(whole.tool_calls))
         written.append({**own, "finish_reason": reason, **extra.choice})
@@ -160,10 +162,14 @@ class _ChatReply(Reply):
         self._request, self._reasoning_field = request, reasoning_field
         self._encoder = ChatEncoder(request.model, reasoning_field=reasoning_field)
         self._fields: Json = {}
+        self._identity: Json | None = None  # that of the first chunk that was sent, so that the reply has only one
         self._steps: defaultdict[int, list[Step]] = defaultdict(list)
         self._extras: defaultdict[int, Extra] = defaultdict(Extra)
 
     def set_fields(self, fields: Json) -> None:
+        if self._identity is None:
+            self._identity = {name: fields[name] for name in ("id", "created") if name in fields}
+        fields = present(fields, but=("id", "created")) | self._identity
         self._encoder.set_fields(fields)
         self._fields |= fields
 
@@ -179,6 +185,7 @@ class _ChatReply(Reply):
         return b""
 
     def keep_alive(self) -> bytes:
+        self._identity = self._identity or {}
         return self._encoder.keep_alive()
 
     def end(self, usage: Json | None) -> bytes:
@@ -204,4 +211,4 @@ def _read(body: Any, reasoning_field: str) -> tuple[Request, Reply]:
     return request, _ChatReply(request, reasoning_field)
 
 
-CHAT = Protocol(route="/v1/chat/completions", read=_read, error=chat_error)
+CHAT = Protocol(route="/v1/chat/completions", read=_read, error=chat_error, closes_calls=False)

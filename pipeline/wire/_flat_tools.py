@@ -10,10 +10,10 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from pipeline.serving.request import RequestError, convert
-from pipeline.serving.serial import Json, loads
-from pipeline.wire._history import function_tool, named_choice
+from pipeline.serving.serial import Json
+from pipeline.wire._history import function_tool
 
-_DECLARED = ("function", "custom")  # any other tool is a namespace of these, or is hosted and left out
+DECLARED = ("function", "custom")  # any other tool is a namespace of these, or is hosted and left out
 
 
 class Named(Struct, kw_only=True):
@@ -34,11 +34,6 @@ class FlatTool(Named):
     tools: list[Json] = []  # of a namespace
 
 
-class _Allowed(Struct):
-    tools: list[Json]
-    mode: str = "auto"
-
-
 def by_flat_name(tools: Sequence[Json]) -> dict[str, FlatTool]:
     """A tool that is declared again replaces the earlier one."""
     found: dict[str, FlatTool] = {}
@@ -51,12 +46,12 @@ def by_flat_name(tools: Sequence[Json]) -> dict[str, FlatTool]:
 
 
 def _members(entry: Json, where: str) -> Iterator[FlatTool]:
-    if entry.get("type") in (*_DECLARED, None):
+    if entry.get("type") in (*DECLARED, None):
         yield convert(entry, FlatTool, where)
     elif entry["type"] == "namespace":
         space = convert(entry, FlatTool, where)
         for index, member in enumerate(space.tools):
-            if member.get("type") in _DECLARED:
+            if member.get("type") in DECLARED:
                 yield convert(member | {"namespace": space.name}, FlatTool, f"{where}.tools[{index}]")
 
 
@@ -74,21 +69,11 @@ def as_function(tool: FlatTool) -> Json:
     return function_tool(tool.flat_name, tool.description, schema, None)
 
 
-def chat_choice(choice: str | Json | None) -> str | Json | None:
-    if not isinstance(choice, dict):
-        return choice
-    if choice.get("type") in _DECLARED:
-        return named_choice(convert(choice, Named, "tool_choice").flat_name)
-    if choice.get("type") != "allowed_tools":
-        raise RequestError("tool_choice", "must name a function or a custom tool: hosted tools cannot run here")
-    allowed = convert(choice, _Allowed, "tool_choice")
-    names = list(map(named_choice, by_flat_name(allowed.tools)))
-    return {"type": "allowed_tools", "allowed_tools": {"mode": allowed.mode, "tools": names}}
-
-
-def free_text(arguments: str) -> str:
-    """A custom tool's input: the one string that the model gave, under any key, or else its arguments as written."""
-    match list(loads(arguments).values()):
-        case [str(only)]:
-            return only
-    return arguments
+def flat_choice(choice: str | Json | None) -> str | Json | None:
+    """A `tool_choice` that names its tools by their flat names."""
+    if isinstance(choice, dict) and choice.get("type") in DECLARED:
+        return {"type": "function", "name": convert(choice, Named, "tool_choice").flat_name}
+    if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
+        names = by_flat_name(convert(choice.get("tools"), list[Json], "tool_choice.tools"))
+        return {"mode": "auto", **choice, "tools": [{"type": "function", "name": name} for name in names]}
+    return choice

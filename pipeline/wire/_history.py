@@ -4,7 +4,15 @@ Each block is translated alone, whatever follows it. So a later turn never chang
 the server's prefix cache keeps working.
 """
 
+from pipeline.serving.request import RequestError
 from pipeline.serving.serial import Json, present
+
+# How the types of these tools begin, in Responses and then in Messages. So do those of their calls and results.
+_RUN_BY_CLIENT = ("shell", "local_shell", "apply_patch", "computer", "bash_", "text_editor_", "memory_", "browser_")
+
+
+class _Placeholder(dict[str, str]):
+    """A part of text that stands for something else."""
 
 
 class History:
@@ -14,6 +22,7 @@ class History:
     """
 
     def __init__(self) -> None:
+        self.notes: list[str] = []  # for the request
         self._messages: list[Json] = []
         self._reasoning: list[str] = []
         self._answers: list[str] = []
@@ -24,9 +33,10 @@ class History:
         self._show_images()
         self._reasoning.append(text)
 
-    def answer(self, text: str) -> None:
+    def answer(self, parts: list[Json], joint: str = "\n\n") -> None:
         self._show_images()
-        self._answers.append(text)
+        self._look_at(parts)
+        self._answers.append(joint.join([part["text"] for part in parts if part.get("text")]))
 
     def call(self, id: str, name: str, arguments: str) -> None:
         self._show_images()
@@ -34,6 +44,7 @@ class History:
 
     def result(self, id: str, parts: list[Json], prefix: str = "") -> None:
         self._end_assistant()
+        self._look_at(parts)
         self._images += [part for part in parts if part["type"] != "text"]
         self._messages.append({"role": "tool", "tool_call_id": id, "content": prefix + joined_text(parts)})
 
@@ -41,6 +52,7 @@ class History:
         """A user or system message."""
         self._end_assistant()
         self._show_images()
+        self._look_at(parts)
         if role == "user" and self._messages and self._messages[-1]["role"] == role:
             self._messages[-1]["content"] += parts
         else:
@@ -50,6 +62,10 @@ class History:
         self._end_assistant()
         self._show_images()
         return [message | {"content": _plainest(message["content"])} for message in self._messages]
+
+    def _look_at(self, parts: list[Json]) -> None:
+        if _Placeholder in map(type, parts):
+            self.notes.append("dropped_block")
 
     def _show_images(self) -> None:
         images, self._images = self._images, []
@@ -77,7 +93,7 @@ def image_part(url: str) -> Json:
 
 def placeholder(what: str) -> Json:
     """Stands for a block that chat has no place for. Clients resend their history, so a refusal would end it."""
-    return text_part(f"[{what} left out: this server cannot show it to the model]")
+    return _Placeholder(text_part(f"[{what} left out: this server cannot show it to the model]"))
 
 
 def joined_text(parts: list[Json]) -> str:
@@ -89,8 +105,11 @@ def function_tool(name: str, description: str | None, parameters: Json | None, s
     return {"type": "function", "function": present(function)}
 
 
-def named_choice(name: str) -> Json:
-    return {"type": "function", "function": {"name": name}}
+def refuse_client_tool(kind: object, where: str) -> None:
+    """A hosted tool can be left out. One that the client would run cannot: the agent would be without its hands."""
+    if isinstance(kind, str) and kind.startswith(_RUN_BY_CLIENT):
+        problem = f"is {kind}, which only the vendor's own models know how to call: declare it as a function instead"
+        raise RequestError(f"{where}.type", problem)
 
 
 def _plainest(content: str | list[Json]) -> str | list[Json]:

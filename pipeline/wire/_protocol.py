@@ -41,3 +41,4 @@ class Protocol:
     route: str
     read: Callable[[Any, str], tuple[Request, Reply]]  # from the body and the name of chat's reasoning field
     error: Callable[[str, int, Json | None], Json]  # the body of an HTTP error, from the arguments of `Reply.error`
+    closes_calls: bool  # it says when a call is whole, so no client takes the start of one for all of it

@@ -114,6 +114,40 @@ def test_a_stream_that_fails_gives_its_held_text_and_no_call(source, error):
     assert parts(joined(split).choices[0]) == ("I could " + CALL, None, [], None)
 
 
+@pytest.mark.parametrize("arguments", ["whole", "live"])
+@pytest.mark.parametrize(
+    "held",
+    [raw("</think>" + CALL[:-12], None) + raw(CALL[-12:], None)[1:], [chunk(tool_calls=[{"index": 0, **SERVER_CALL}])]],
+)
+def test_a_call_that_was_held_when_the_stream_failed_is_in_a_note(held, arguments):
+    split = []
+    with pytest.raises(ConnectionError):
+        split.extend(split_chunks(broken(held), arguments=arguments, **OPTIONS))
+    sent = "".join(call.function.arguments for call in joined(split).choices[0].message.tool_calls or ())
+    notes = [note for each in split for note in each["choices"][0].get("notes", ())]
+    if not sent.endswith("}"):  # a live call may have been whole before the stream failed
+        assert [(note["kind"], note["calls"][0]["arguments"]) for note in notes] == [("withheld_call", '{"cmd": "ls"}')]
+    assert arguments == "live" or not sent
+
+
+def test_a_call_that_the_server_closed_at_the_limit_is_a_note():
+    calls = [SERVER_CALL | {"id": id} for id in "ab"]
+    streamed = split_chunks([chunk("length", tool_calls=[call | {"index": 0} for call in calls])], **OPTIONS)
+    whole = split_completion(completion({"tool_calls": calls}, reason="length"), **OPTIONS)
+    for [choice] in (next(streamed)["choices"], whole["choices"]):
+        assert [call["id"] for call in (choice.get("delta") or choice["message"])["tool_calls"]] == ["a"]
+        assert [(note["kind"], note["failed"], note["tool"]) for note in choice["notes"]] == [
+            ("cut_off_call", True, "run")
+        ]
+
+
+def test_a_servers_call_after_one_that_failed_is_withheld():
+    bad = {"id": "bad", "function": {"name": "run", "arguments": '{"cmd": "c'}}
+    [choice] = split_completion(completion({"tool_calls": [bad, SERVER_CALL]}), **OPTIONS)["choices"]
+    assert "tool_calls" not in choice["message"]
+    assert [note["kind"] for note in choice["notes"]] == ["malformed_call", "withheld_call"]
+
+
 @pytest.mark.parametrize("chunks", [[], [*raw("a"), chunk(index=1, content="b")], [*raw("a"), chunk(content="b")]])
 def test_a_reply_with_no_proper_end_is_an_error(chunks):
     with pytest.raises(UnfinishedError):
@@ -163,6 +197,20 @@ async def test_an_async_stream_is_split_and_closed():
     assert stream.closed
     with pytest.raises(UnfinishedError):
         [each async for each in split_chunks(Stream(raw(TEXT, None)), **OPTIONS)]
+
+
+async def test_a_stream_that_is_both_plain_and_async_is_split_either_way():
+    class Both(Stream):
+        def __iter__(self):
+            return self.chunks
+
+        def close(self):
+            self.closed = True
+
+    plain, asynchronous = Both(raw(TEXT)), Both(raw(TEXT))
+    for split in (list(split_chunks(plain, **OPTIONS)), [each async for each in split_chunks(asynchronous, **OPTIONS)]):
+        assert parts(joined(split).choices[0]) == EXPECTED
+    assert plain.closed and asynchronous.closed
 
 
 def test_leaving_early_closes_the_stream():

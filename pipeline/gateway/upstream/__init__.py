@@ -25,6 +25,6 @@ async def recognise(models: Any, fetch: Fetch) -> Server:
         if owners and server.owner and all(owner == server.owner for owner in owners):
             return server
     for server in SERVERS.values():
-        if await server.answers(fetch):
+        if await server.answers(fetch, listed_models(models)):
             return server
     return GENERIC

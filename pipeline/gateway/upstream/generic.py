@@ -10,8 +10,9 @@ from typing import Any, Literal, TypeAlias
 from attrs import field, frozen
 from attrs.validators import instance_of
 
+from pipeline.gateway.failure import Failure
 from pipeline.serving.request import Request
-from pipeline.serving.serial import Json, present
+from pipeline.serving.serial import Json, present, without
 from stages.dialects import Dialect
 
 # Asks a route of the server, with a body or none, for its JSON. A route with a leading slash is beside `/v1`.
@@ -43,19 +44,23 @@ class Wording:
     route: str = "chat/completions"
     raw: bool = False  # the server is sure to leave the reasoning in the text
     json_call: bool = False  # the server may hold the output to a call in plain JSON
+    # For a route that is not OpenAI's, and is asked for a whole reply: from that reply to a chat completion.
+    translated: Callable[[Json], Json] | None = None
 
 
 class Server:
     name = "generic"
     owner: str | None = None  # `owned_by` in its list of models
+    context_flag = ""  # with which its operator sets the size of the context
     takes_grammar = False
     renders_slowly = False  # so that showing each request's prompt would delay its first token
+    truncates = False  # it cuts a prompt that is too long without a word, and then shows and counts only the rest
     # A server with a reasoning parser may apply a grammar only after the reasoning, whatever the request says.
     may_bind_late = True
     # How it counts tokens as it goes: in each chunk's `usage`, or in `timings` with a `usage` for each choice.
     counts: Literal["usage", "timings"] | None = None
 
-    async def answers(self, fetch: Fetch) -> bool:
+    async def answers(self, fetch: Fetch, models: list[Json]) -> bool:
         """For a kind with no `owner`: whether the server shows in some other way that it is of this kind."""
         return False
 
@@ -78,8 +83,20 @@ class Server:
         """The prompt for a body, if the server can show it."""
         return None
 
-    async def count(self, fetch: Fetch, prompt: RenderedPrompt) -> int | None:
+    async def count(self, fetch: Fetch, prompt: RenderedPrompt, model: str) -> int | None:
         return None if prompt.tokens is None else len(prompt.tokens)
+
+    async def context(self, fetch: Fetch, listed: Json) -> object:
+        """How many tokens a request may have, if the server says. `listed` is the model's entry in its list."""
+        return listed.get("max_model_len") or listed.get("context_length")
+
+    async def effort_meant(self, fetch: Fetch, body: Json) -> str | None:
+        """The effort for which `render` gives the prompt that the chat route makes of this body, or "" if none does."""
+        return None
+
+    async def keeps_budget(self, fetch: Fetch) -> bool:
+        """Whether it enforces a thinking budget."""
+        return False
 
     def wants_grammar(self, request: Request) -> bool:
         return self.takes_grammar and (request.forced or request.strict)
@@ -88,12 +105,16 @@ class Server:
         """The surest first."""
         if not request.forced:
             return [Wording(known.body)]
-        named = [Wording(known.body | {"tool_choice": request.tool_choice}, json_call=True)] if request.named else []
+        named = [Wording(known.body | {"tool_choice": request.chat_choice}, json_call=True)] if request.named else []
         return named + forced_by_server(request, known.body)
 
     def amended(self, body: Json, refusal: str) -> Json | None:
         """A body that means the same, if this kind of server is known to refuse the first with such a message."""
         return None
+
+    def explained(self, failure: Failure, request: Request) -> Failure:
+        """What a failure means, where this kind of server says something else."""
+        return failure
 
     def streaming(self, request: Request) -> Json:
         """The fields that ask for a stream. The gateway may hang up at a stop string, before the final count."""
@@ -101,6 +122,16 @@ class Server:
         if request.stops and request.choices == 1 and self.counts == "usage":
             options["continuous_usage_stats"] = True
         return {"stream": True, "stream_options": options}
+
+
+async def optional(answer: Awaitable[Any]) -> Any:
+    """None if the server has no such route. A refusal of one client's key says nothing of the server, and is raised."""
+    try:
+        return await answer
+    except Failure as failure:
+        if failure.status in (401, 403, 429):
+            raise
+        return None
 
 
 def with_thinking(body: Json, on: bool) -> Json:
@@ -129,10 +160,6 @@ def as_completion(body: Json, prompt: str | list[int], no_limit: int) -> Wording
     limit = body.get("max_completion_tokens") or body.get("max_tokens") or no_limit
     chat_only = ("messages", "tools", "tool_choice", "parallel_tool_calls", "max_completion_tokens", "logprobs")
     return Wording(without(body, *chat_only) | {"prompt": prompt, "max_tokens": limit}, route="completions", raw=True)
-
-
-def without(body: Json, *names: str) -> Json:
-    return {name: value for name, value in body.items() if name not in names}
 
 
 SERVER = Server()

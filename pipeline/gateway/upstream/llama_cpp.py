@@ -1,5 +1,7 @@
 """llama.cpp's server. Alone it holds calls to a grammar, so it is asked for raw text only under a grammar of ours."""
 
+import re
+
 from pipeline.gateway.upstream.generic import (
     Fetch,
     Groundwork,
@@ -9,22 +11,29 @@ from pipeline.gateway.upstream.generic import (
     as_completion,
     forced_by_server,
     with_thinking,
-    without,
 )
-from pipeline.serving.history import has_media
 from pipeline.serving.request import Request
-from pipeline.serving.serial import Json
+from pipeline.serving.serial import Json, present, without
 from stages.dialects import Dialect
+
+_TOKEN = re.compile(r"<[^<>\s'{]+>|\[[/A-Z_]+\]")
+_NO_RESULT = "[This call has no result yet.]"
 
 
 class LlamaCpp(Server):
     name, owner = "llama.cpp", "llamacpp"
+    context_flag = "--ctx-size, for each of its --parallel slots"
     takes_grammar = True
     may_bind_late = False
     counts = "timings"
 
     def body(self, request: Request) -> Json:
         body = super().body(request)
+        if calls := request.messages[-1].get(
+            "tool_calls"
+        ):  # or it would take that message for a prefill, less its calls
+            results = [{"role": "tool", "tool_call_id": call.get("id"), "content": _NO_RESULT} for call in calls]
+            body["messages"] = [*request.messages, *results]
         if request.thinking_budget is not None:
             body["thinking_budget_tokens"] = request.thinking_budget
         return with_thinking(body, False) if request.effort == "none" else body
@@ -32,8 +41,16 @@ class LlamaCpp(Server):
     async def render(self, fetch: Fetch, body: Json) -> RenderedPrompt:
         return RenderedPrompt((await fetch("/apply-template", without(body, "grammar")))["prompt"])
 
-    async def count(self, fetch: Fetch, prompt: RenderedPrompt) -> int:
-        return len((await fetch("/tokenize", {"content": prompt.text, "add_special": True}))["tokens"])
+    async def count(self, fetch: Fetch, prompt: RenderedPrompt, model: str) -> int:
+        """As a router of several models, it needs the name of one."""
+        body = present({"model": model or None, "content": prompt.text, "add_special": True})
+        return len((await fetch("/tokenize", body))["tokens"])
+
+    async def context(self, fetch: Fetch, listed: Json) -> object:
+        return listed["meta"]["n_ctx"]
+
+    async def keeps_budget(self, fetch: Fetch) -> bool:
+        return True
 
     def wants_grammar(self, request: Request) -> bool:
         return True
@@ -46,12 +63,13 @@ class LlamaCpp(Server):
             return parsed
         raw = body | {"reasoning_format": "none"} | ({"grammar": grammar} if grammar else {})
         raw |= {"tool_choice": "none"} if request.offered else {}
-        wordings = [Wording(raw, raw=True), *parsed]
-        chat_only = has_media(request.messages) or raw.get("logprobs") or "thinking_budget_tokens" in raw
-        if known.prompt and known.family and request.offered and _has_special_opener(known.family) and not chat_only:
-            # The chat route drops special tokens that its own reading of the template has not found.
-            wordings.insert(0, as_completion(raw | {"preserved_tokens": known.family.special}, known.prompt.text, -1))
-        return wordings
+        if not (known.family and request.offered and (known.family.headers or known.family.special)):
+            return [Wording(raw, raw=True), *parsed]
+        # The chat route would lose this family's calls. It drops special tokens that it has not found in the template,
+        # and under "none" it still reads headers, and throws away the messages that are calls.
+        if not known.prompt or request.has_media or raw.get("logprobs") or "thinking_budget_tokens" in raw:
+            return parsed
+        return [as_completion(raw | {"preserved_tokens": _markers(known.family)}, known.prompt.text, -1), *parsed]
 
     def streaming(self, request: Request) -> Json:
         if request.offered and request.fields.get("logprobs"):  # which it refuses to stream
@@ -60,8 +78,10 @@ class LlamaCpp(Server):
         return super().streaming(request) | timings
 
 
-def _has_special_opener(family: Dialect) -> bool:
-    return any(token in opener for form in family.forms[:1] for opener in form.opener[:1] for token in family.special)
+def _markers(family: Dialect) -> list[str]:
+    """All that might be a special token. The server ignores any that is not one token."""
+    written = repr((family.think, family.forms, family.headers))
+    return list(dict.fromkeys([*family.special, *_TOKEN.findall(written)]))
 
 
 SERVER = LlamaCpp()

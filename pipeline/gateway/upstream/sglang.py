@@ -1,5 +1,6 @@
 """SGLang. With a family that unbraid knows, it is asked for raw text, whichever parsers it has."""
 
+from pipeline.gateway.starts import prefills_answer
 from pipeline.gateway.upstream.generic import (
     Fetch,
     Groundwork,
@@ -8,16 +9,14 @@ from pipeline.gateway.upstream.generic import (
     Wording,
     forced_by_server,
     with_thinking,
-    without,
 )
-from pipeline.serving.history import has_media
 from pipeline.serving.request import Request
-from pipeline.serving.serial import Json
-from pipeline.serving.starts import prefills_answer
+from pipeline.serving.serial import Json, without
 
 
 class Sglang(Server):
     name = owner = "sglang"
+    context_flag = "--context-length"
     takes_grammar = True
     counts = "usage"
 
@@ -27,7 +26,7 @@ class Sglang(Server):
             body.pop("return_output_ids_in_sglext", None)
         if request.prefilled:
             body["continue_final_message"] = True
-            if prefills_answer(request):  # or it would be put inside the think block
+            if prefills_answer(request.messages):  # or it would be put inside the think block
                 body = with_thinking(body, False)
         if request.thinking_budget is not None:
             body.setdefault("custom_params", {"thinking_budget": request.thinking_budget})
@@ -39,6 +38,9 @@ class Sglang(Server):
         shown = await fetch("/detokenize", model | {"tokens": tokens, "skip_special_tokens": False})
         return RenderedPrompt(shown["text"], tokens)
 
+    async def keeps_budget(self, fetch: Fetch) -> bool:
+        return bool((await fetch("/server_info", None))["enable_strict_thinking"])
+
     def wordings(self, request: Request, known: Groundwork) -> list[Wording]:
         unsplit = known.body | {"separate_reasoning": False}
         if not request.offered:
@@ -48,7 +50,7 @@ class Sglang(Server):
         grammar = {"ebnf": known.grammar} if known.grammar else {}
         if known.grammar:
             wordings.insert(0, Wording(body | grammar))
-        if known.prompt and known.family and not has_media(request.messages) and (grammar or not request.forced):
+        if known.prompt and known.family and not request.has_media and (grammar or not request.forced):
             # Only "none" switches the tool parser off. It also leaves the tools out, unless the prompt is given.
             raw = without(unsplit, "parallel_tool_calls") | {"tool_choice": "none", "input_ids": known.prompt.tokens}
             wordings.insert(0, Wording(raw | grammar, raw=True))

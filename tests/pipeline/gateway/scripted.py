@@ -50,6 +50,12 @@ def pieces(text, size=3, field="content", pause=0.01):
     return [item for each in chunks for item in (each, pause)] if pause else chunks
 
 
+def parsed(arguments, name=None, index=0, id=None, **more):
+    """A fragment of a call that the server has parsed."""
+    function = {"arguments": arguments} | ({"name": name} if name else {})
+    return chunk(tool_calls=[{"index": index, "function": function, **({"id": id} if id else {}), **more}])
+
+
 def says(text, finish="stop", **how):
     return [chunk(role="assistant", content=None), *pieces(text, **how), chunk(finish), usage(), DONE]
 
@@ -307,6 +313,10 @@ class Client:
         tools = [{"name": "get_weather", "input_schema": SCHEMA}]
         body = {"model": "m", "max_tokens": 99, "messages": [{"role": "user", "content": "Hi"}], "tools": tools}
         return await self.request("/v1/messages", body | fields, **(how or {}))
+
+    async def responses(self, how=None, **fields):
+        body = {"model": "m", "input": "Hi", "tools": [{"type": "function", **WEATHER["function"]}]}
+        return await self.request("/v1/responses", body | fields, **(how or {}))
 
     async def both(self, **fields):
         """The summary of a reply, which must be the same streamed and whole."""

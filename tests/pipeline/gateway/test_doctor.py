@@ -74,6 +74,7 @@ async def test_a_server_with_no_parser_is_better_through_the_gateway(kind):
         (patient("vllm"), {"profile": "generic"}, "tools", "refused with 400", "--profile"),
         (patient("sglang"), {"profile": "llama.cpp"}, "server", "as given", "it is sglang"),
         (patient("generic"), {}, "start", "inside reasoning, by a short reply", None),
+        (patient("generic"), {"start": "reasoning"}, "start", "inside reasoning, as given", None),
         (patient("ollama"), {}, "forcing", "by a JSON schema", None),
         (patient("llama.cpp", parses=True), {}, "better", "equally well", None),
         (patient("llama.cpp", "A form of its own", parses=True), {}, "better", "the server alone", "--dialect"),
@@ -105,6 +106,18 @@ async def test_the_command_exits_1_only_if_there_is_something_to_change():
     assert (well.exit_code, well.output.splitlines()[-1]) == (0, "change:  nothing")
     assert (unwell.exit_code, "grammar: ignored" in unwell.output) == (1, True)
     assert {headers["authorization"] for _, headers, _ in server.requests} == {"Bearer key"}
+
+
+@pytest.mark.parametrize(("tokens", "warning"), [(4096, "no coding agent fits"), (32768, "Claude Code"), (65536, None)])
+async def test_a_small_context_is_a_warning(tokens, warning):
+    class Sized(Server):
+        def answer(self, path, headers, body):
+            listed = {"data": [{"id": "m", "owned_by": "vllm", "max_model_len": tokens}]}
+            return listed if path == "/v1/models" else super().answer(path, headers, body)
+
+    output = (await command(Sized("vllm", patient("vllm").script))).output
+    assert f"context: {tokens} tokens" in output
+    assert f"warning: {warning}" in output and "--max-model-len" in output if warning else "warning" not in output
 
 
 async def test_a_refusal_is_shown_as_text_with_its_remedy():

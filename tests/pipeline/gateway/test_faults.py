@@ -1,12 +1,15 @@
 """Upstreams that fail, clients that leave or send nonsense, and the small routes."""
 
 import copy
+import json
 
 import httpx2
 import pytest
 import trio
 
-from pipeline.gateway import relay
+from pipeline.gateway import attempt
+from pipeline.gateway.bodies import MOST_VALUES, decoded
+from pipeline.gateway.failure import Failure
 from tests.pipeline.gateway.scripted import (
     DONE,
     SCHEMA,
@@ -54,7 +57,9 @@ async def test_a_failed_upstream_is_an_error_and_never_a_call(held, ending, stat
     assert chat.closed and b"Hm" in chat.body
     assert not any(mark in chat.body for mark in (b"[DONE]", b'"tool_calls"', b'finish_reason":"'))
     assert messages.events[-1]["type"] == wholes[1].json["type"] == "error"
-    assert not any(mark in messages.body for mark in (b"message_stop", b"message_delta", b"tool_use"))
+    assert not any(mark in messages.body for mark in (b"message_stop", b"message_delta"))
+    call_block = messages.body.partition(b"tool_use")[2]  # a call that stalls goes live, and must stay open
+    assert b"content_block_stop" not in call_block and (status == 504 or not call_block)
 
 
 @pytest.mark.parametrize("ending", [[], [httpx2.ReadError("reset")], [9999]])
@@ -92,6 +97,33 @@ async def test_upstream_errors_keep_their_status_and_message(refusal, message, a
             assert answer.headers.items() >= refusal.headers.items()
 
 
+@pytest.mark.parametrize(
+    "event",
+    [
+        b'event: error\ndata: {"error": {"message": "the context length is only 4096"}}\n\n',
+        b'event: error\ndata: {"message": "the context length is only 4096"}\n\n',
+        b"event: error\ndata: the context length is only 4096\n\n",
+        {"error": {"message": "Prompt length 5000 is greater than max_seq_len 4096"}},
+    ],
+)
+async def test_a_full_context_that_is_reported_in_the_stream_is_a_400(event, autojump_clock):
+    async with gateway_to(Server("generic", [0.5, event])) as client:
+        chat, messages = await client.chat(stream=True), await client.messages(stream=True)
+    assert (chat.status, chat.error["code"], messages.status) == (400, "context_length_exceeded", 400)
+    assert messages.error["message"].startswith("prompt is too long")
+
+
+def test_a_body_with_too_many_values():
+    def body(**fields):
+        return {"messages": [{"role": "user", "content": '\\",[{' * MOST_VALUES}], **fields}
+
+    assert decoded(json.dumps(body(a=[0] * (MOST_VALUES - 9))).encode())["messages"] == body()["messages"]
+    with pytest.raises(Failure, match=f"more than {MOST_VALUES} JSON values"):
+        decoded(json.dumps(body(a=[0] * MOST_VALUES)).encode())
+    with pytest.raises(Failure, match="more than 1000 fields"):
+        decoded(json.dumps(dict.fromkeys(range(1001))).encode())
+
+
 async def test_a_redirect_is_not_followed(autojump_clock):
     server = Server("generic", Refusal(307, b"", {"location": "/elsewhere"}))
     async with gateway_to(server) as client:
@@ -107,7 +139,8 @@ async def test_an_upstream_that_is_down_or_never_answers(autojump_clock):
 
     async with gateway_to(Server("vllm", httpx2.ConnectError("refused"))) as client, gateway_to(Silent()) as other:
         assert (await client.chat(stream=True)).status == 502
-        assert (await other.chat(stream=True)).status == 504
+        waiting = await other.chat({"leave_after": 2000}, stream=True)
+    assert waiting.status == 200 and b"error" not in waiting.body and waiting.writes[-1][0] >= 1990
 
 
 @pytest.mark.parametrize("stream", [True, False])
@@ -173,7 +206,7 @@ async def test_a_fault_of_our_own_is_logged_without_its_text(monkeypatch, caplog
     def fail(self, chunk, *_):
         raise RuntimeError(str(chunk))
 
-    monkeypatch.setattr(relay.Relay, "_take", fail)
+    monkeypatch.setattr(attempt.Attempt, "_take", fail)
     async with gateway_to(Server("generic", [chunk(content="private")])) as client:
         assert (await client.chat(stream=True)).error["code"] == "gateway_fault"
     assert "RuntimeError" in caplog.text and "private" not in caplog.text

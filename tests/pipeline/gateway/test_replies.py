@@ -1,21 +1,33 @@
 """What clients get, from raw text and from what a server has parsed."""
 
 import json
+import random
+import re
 from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
-from tests.pipeline.gateway.scripted import DONE, KINDS, USAGE, Server, call, chunk, gateway_to, pieces, says, usage
+from pipeline.gateway.stops import StopStrings
+from pipeline.testing import random_cut
+from tests.pipeline.gateway.scripted import (
+    DONE,
+    KINDS,
+    USAGE,
+    WEATHER,
+    Server,
+    call,
+    chunk,
+    gateway_to,
+    parsed,
+    pieces,
+    says,
+    usage,
+)
 
 PARIS = call(city="Paris", days=2)
 IN_PARIS = ("get_weather", {"city": "Paris", "days": 2})
 END = [chunk("stop"), usage(), DONE]
-
-
-def parsed(arguments, name=None, index=0, id=None, **more):
-    function = {"arguments": arguments} | ({"name": name} if name else {})
-    return chunk(tool_calls=[{"index": index, "function": function, **({"id": id} if id else {}), **more}])
 
 
 @pytest.mark.parametrize("kind", ["vllm", "generic"])
@@ -123,6 +135,8 @@ async def test_ids_that_the_model_wrote_are_kept(text, id, autojump_clock):
 
 
 ARGUMENTS = json.dumps(IN_PARIS[1])
+OSLO, IN_OSLO = '{"city": "Oslo"}', ("get_weather", {"city": "Oslo"})
+TEXT = {"type": "text", "text": "Hm"}
 DRAFT = f"Maybe\n{PARIS}"
 
 
@@ -158,6 +172,34 @@ DRAFT = f"Maybe\n{PARIS}"
         ),
         ([parsed(part, "get_weather", id="a") for part in (ARGUMENTS[:5], ARGUMENTS[5:])], ("", "", [IN_PARIS])),
         ([parsed('{"city": "Par', "get_weather")], ("", "", [])),
+        ([parsed(each, "get_weather", id="a") for each in (ARGUMENTS, OSLO)], ("", "", [IN_PARIS, IN_OSLO])),
+        (
+            [
+                each
+                for arguments in (ARGUMENTS, OSLO)
+                for each in (parsed("", "get_weather", id="a"), parsed(arguments))
+            ],
+            ("", "", [IN_PARIS, IN_OSLO]),
+        ),
+        (
+            [parsed(each, "get_weather", at, "a") for at, each in enumerate([ARGUMENTS, OSLO])],
+            ("", "", [IN_PARIS, IN_OSLO]),
+        ),
+        ([parsed(each, "get_weather", at, "a") for at, each in enumerate([ARGUMENTS] * 2)], ("", "", [IN_PARIS])),
+        ([parsed(each, "get_weather", at, "a") for at, each in enumerate(["", ARGUMENTS, ""])], ("", "", [IN_PARIS])),
+        ([parsed(ARGUMENTS[:5], "get_weather", 0, "a"), parsed(ARGUMENTS[5:], None, 1, "a")], ("", "", [IN_PARIS])),
+        ([parsed(each, "get_weather") for each in '{"city": "\\"}{"}'], ("", "", [("get_weather", {"city": '"}{'})])),
+        ([parsed("{}", "get_weather"), parsed(ARGUMENTS)], ("", "", [])),
+        (
+            [
+                chunk(content=[{"type": "thinking", "thinking": [TEXT]}, TEXT]),
+                chunk(content=[TEXT]),
+                chunk(content="!"),
+            ],
+            ("Hm", "HmHm!", []),
+        ),
+        ([chunk(reasoning_details=[TEXT, {"type": "reasoning.encrypted"}]), chunk(content="Hi")], ("Hm", "Hi", [])),
+        ([chunk(reasoning="Hm", reasoning_details=[TEXT]), chunk(content="Hi")], ("Hm", "Hi", [])),
     ],
 )
 async def test_what_the_server_parsed(script, expected, autojump_clock):
@@ -165,11 +207,48 @@ async def test_what_the_server_parsed(script, expected, autojump_clock):
         assert await client.both() == (*expected, "tool_calls" if expected[2] else "stop")
 
 
-@pytest.mark.parametrize("arguments", ["", '{"city": "Par'])
-async def test_a_parsed_call_cut_by_length_is_not_sent(arguments, autojump_clock):
-    script = [parsed("", "get_time"), parsed(arguments, "get_weather", 1), chunk("length"), DONE]
+@pytest.mark.parametrize("arguments", ["", '{"city": "Par', '{"city": "Par"}'])
+@pytest.mark.parametrize("reason", ["length", "tool_calls"])
+async def test_a_parsed_call_cut_by_length_is_not_sent(arguments, reason, autojump_clock):
+    script = [parsed("", "get_time"), parsed(arguments, "get_weather", 1), chunk(reason), usage(), DONE]
     async with gateway_to(Server("generic", script)) as client:
-        assert await client.both() == ("", "", [("get_time", {})], "length")
+        assert await client.both(max_tokens=USAGE["completion_tokens"]) == ("", "", [("get_time", {})], "length")
+
+
+@pytest.mark.parametrize(
+    ("id", "shape"), [("functions.get_time:0", r"functions\.get_time:\d"), ("k3Tq9ZxA1", r"\w{9}")]
+)
+async def test_no_id_comes_twice_in_a_conversation(id, shape, autojump_clock):
+    past = [{"role": "assistant", "tool_calls": [{"id": id, "function": {"name": "get_time", "arguments": "{}"}}]}]
+    script = [parsed("{}", "get_time", 0, id), parsed('{"a": 1}', "get_time", 1, id, signature="s"), *END]
+    async with gateway_to(Server("generic", script)) as client:
+        answer = await client.chat(messages=[*past, {"role": "tool", "tool_call_id": id, "content": "Noon"}])
+    first, second = answer.json["choices"][0]["message"]["tool_calls"]
+    assert len({id, first["id"], second["id"]}) == 3 and second["signature"] == "s"
+    assert re.fullmatch(shape, first["id"]) and re.fullmatch(shape, second["id"])
+
+
+async def test_a_refusal_reaches_every_client(autojump_clock):
+    server = Server("generic", [chunk(reasoning="Hm"), chunk(refusal="I will "), chunk(refusal="not."), *END])
+    async with gateway_to(server) as client:
+        chat, message, response = await client.chat(), await client.messages(), await client.responses()
+    assert chat.json["choices"][0]["message"]["refusal"] == "I will not." and len(server.chats) == 3
+    assert (message.json["content"][1]["text"], message.json["stop_reason"]) == ("I will not.", "refusal")
+    assert response.json["output"][1]["content"][0]["text"] == "I will not."
+
+
+async def test_a_call_of_type_custom_keeps_its_type(autojump_clock):
+    def fragment(**custom):
+        return chunk(tool_calls=[{"index": 0, "id": "a", "type": "custom", "custom": custom}])
+
+    tool = {"type": "custom", "custom": {"name": "sql"}}
+    server = Server("generic", [fragment(name="sql", input="select {"), fragment(input='"}'), *END])
+    async with gateway_to(server) as client:
+        [choice] = (await client.chat(tools=[tool, WEATHER], tool_choice=tool)).json["choices"]
+    assert choice["message"]["tool_calls"] == [
+        {"id": "a", "type": "custom", "custom": {"name": "sql", "input": 'select {"}'}}
+    ]
+    assert server.chats[0]["tool_choice"] == tool
 
 
 async def test_stranded_calls_run_by_the_flag(autojump_clock):
@@ -249,6 +328,17 @@ async def test_stop_strings_apply_to_the_answer_alone(text, stop, expected, size
     assert "stop" not in server.chats[0]
 
 
+def test_stop_strings_agree_with_a_search_of_the_whole_text():
+    rng = random.Random(0)
+    for _ in range(2000):
+        text, *stops = ("".join(rng.choices("ab", k=rng.randint(1, most))) for most in (14, 6, 6, 6))
+        ends = [(text.find(stop) + len(stop), text.find(stop)) for stop in stops if stop in text]
+        finder, sent = StopStrings(tuple(stops)), ""
+        for piece in random_cut(text, rng.random()):
+            sent += finder.feed(piece) if finder.matched is None else ""
+        assert sent + finder.flush() == (text[: min(ends)[1]] if ends else text)
+
+
 @pytest.mark.parametrize(
     ("kind", "running", "tokens"),
     [
@@ -273,6 +363,16 @@ async def test_one_call_only(arguments, autojump_clock):
         assert await client.both(parallel_tool_calls=False) == ("", "", [IN_PARIS], "tool_calls")
         answer = await client.messages(tool_choice={"type": "auto", "disable_parallel_tool_use": True})
     assert [block["name"] for block in answer.json["content"]] == ["get_weather"]
+
+
+@pytest.mark.parametrize(("more", "finish"), [(call("get_time"), "stop"), (PARIS[:55], "stop"), (PARIS[:55], "length")])
+async def test_a_model_that_may_make_one_call_is_free_to_try_a_second(more, finish, autojump_clock):
+    server = Server("llama.cpp", says(f"</think>{PARIS}\n{more}", finish))
+    async with gateway_to(server) as client:
+        assert await client.both(parallel_tool_calls=False) == ("", "", [IN_PARIS], "tool_calls")
+        assert len(server.chats) == 2
+        await client.chat()
+    assert server.chats[0]["grammar"] == server.chats[2]["grammar"]
 
 
 async def test_reasoning_can_be_renamed_or_hidden(autojump_clock):

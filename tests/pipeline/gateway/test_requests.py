@@ -1,6 +1,7 @@
 """What the upstream is asked: profiles, starts, forced calls and history."""
 
 import re
+from itertools import pairwise
 
 import pytest
 import trio
@@ -169,6 +170,32 @@ async def test_where_a_probe_shows_nothing_the_reply_is_held(probed, autojump_cl
     async with gateway_to(Unclear("generic", slowly("Well", "\n</think>\nHi"))) as client:
         answer = await client.chat(stream=True)
     assert answer.when(b"Wel") > 30 and answer.summary() == ("Well", "Hi", [], "stop")
+
+
+@pytest.mark.parametrize("key", ["Bearer other", "Bearer bad"])
+async def test_a_refused_probe_changes_no_other_reply(key, autojump_clock):
+    class Choosy(Server):
+        def answer(self, path, headers, body):
+            return Refusal(400, b"no") if self.refuses else super().answer(path, headers, body)
+
+    server = Choosy("generic", slowly("Well", "\n</think>\nHi"))
+    async with gateway_to(server) as client:
+        server.refuses = True
+        assert (await client.chat({"headers": {"authorization": "Bearer bad"}})).status == 400
+        server.refuses = False
+        assert (await client.chat({"headers": {"authorization": key}}, stream=True)).when(b'"reasoning":"Wel') < 1
+
+
+@pytest.mark.parametrize(("probed", "wait"), [([2, {"error": {"message": "busy", "code": 503}}], 2), ([999], 30)])
+async def test_requests_do_not_queue_for_a_probe_that_fails(probed, wait, autojump_clock):
+    class Failing(Server):
+        def _chat(self, body):
+            return probed if "max_tokens" in body else self.script
+
+    async with gateway_to(Failing("generic", says("Hi", pause=0))) as client, trio.open_nursery() as nursery:
+        for _ in range(20):
+            nursery.start_soon(client.chat)
+    assert trio.current_time() == wait
 
 
 async def test_the_start_can_be_given(autojump_clock):
@@ -340,7 +367,7 @@ async def test_a_later_turn_never_changes_the_earlier_prompt(takes, autojump_clo
         ],
         [{"role": "assistant", "content": "Noon."}, {"role": "system", "content": "Four."}, *user("Thanks")],
     ]
-    server, history = Server("llama.cpp", says("Hi"), takes_late_system=takes), []
+    server, history = Server("llama.cpp", says("</think>Hi"), takes_late_system=takes), []
     async with gateway_to(server) as client:
         for turn in turns:
             history += turn
@@ -358,6 +385,72 @@ async def test_a_later_turn_never_changes_the_earlier_prompt(takes, autojump_clo
         "Thanks",
     ]
     assert [each["role"] for each in third].count("system") == (4 if takes else 1)
+
+
+def loop_with(*after, id="a"):
+    made = {"id": id, "type": "function", "function": {"name": "get_time", "arguments": "{}"}}
+    called = {"role": "assistant", "content": "", "reasoning_content": "Hm", "tool_calls": [made]}
+    return [*user("Hi"), called, {"role": "tool", "tool_call_id": id, "content": "Noon"}, *after]
+
+
+@pytest.mark.parametrize("kind", ["llama.cpp", "generic"])
+@pytest.mark.parametrize("refuses", [True, False])
+async def test_a_users_turn_after_a_result_is_folded_only_if_the_template_refuses_it(kind, refuses, autojump_clock):
+    class Alternating(Server):
+        def _template_refusal(self, body):
+            is_bad = refuses and ("tool", "user") in pairwise(each["role"] for each in body["messages"])
+            return Refusal(500, {"error": "conversation roles must alternate"}) if is_bad else None
+
+    async with gateway_to(server := Alternating(kind, says("</think>Hi"))) as client:
+        for said in ("Stop.", IMAGE):
+            assert (await client.chat(messages=loop_with(*user(said)))).status == 200
+    text, image = (body["messages"] for body in server.chats)
+    assert text[-1]["content"] == ("Noon\n\n<user>\nStop.\n</user>" if refuses else "Stop.")
+    assert (image[-1]["content"], image[-2]["role"]) == (IMAGE, "assistant" if refuses else "tool")
+
+
+async def test_past_ids_get_the_shape_that_kimi_writes(autojump_clock):
+    async with gateway_to(server := Server("generic", says("Hi"), thinks=False), dialect="kimi") as client:
+        await client.chat(messages=[*loop_with(id="functions.get_time:7"), *loop_with(id="call_1")])
+    assert re.findall(r"id': '(.*?)'", str(server.chats[0]["messages"])) == [
+        f"functions.get_time:{number}" for number in (7, 7, 1, 1)
+    ]
+
+
+async def test_vllm_that_reads_null_as_auto_is_asked_with_none(autojump_clock):
+    class Newer(Server):
+        def _refusal(self, body):
+            return super()._refusal(body | {"tool_choice": body.get("tool_choice") or "auto"})
+
+    async with gateway_to(server := Newer("vllm", says(PARIS), thinks=False)) as client:
+        assert (await client.chat()).summary()[2] == [("get_weather", {"city": "Paris"})]
+    assert asked(server) == {"tool_choice": "none"}
+
+
+async def test_mlx_lm_is_given_a_limit_and_its_404_is_a_400(autojump_clock):
+    class Mlx(Server):
+        def answer(self, path, headers, body):
+            own = {"/v1/models": {"data": [{"id": "m"}]}, "/health": {"status": "ok"}}
+            return own.get(path) or super().answer(path, headers, body)
+
+    async with gateway_to(server := Mlx("generic", Refusal(404, {"error": "the template says no"}))) as client:
+        answers = await client.chat(), await client.chat(max_tokens=7)
+    assert [(each.status, each.error["message"]) for each in answers] == [(400, "the template says no")] * 2
+    assert [body["max_tokens"] for body in server.chats] == [32768, 7]
+
+
+@pytest.mark.parametrize(
+    ("kind", "strict", "noted"),
+    [("sglang", True, False), ("sglang", False, True), ("vllm", 0, False), ("ollama", 0, True)],
+)
+async def test_a_budget_that_the_server_will_not_keep_leaves_a_note(kind, strict, noted, autojump_clock):
+    class Informing(Server):
+        def answer(self, path, headers, body):
+            return {"enable_strict_thinking": strict} if path == "/server_info" else super().answer(path, headers, body)
+
+    async with gateway_to(Informing(kind, says("</think>Hi"))) as client:
+        answer = await client.messages(thinking={"type": "enabled", "budget_tokens": 9})
+    assert (answer.status, b"dropped_budget" in answer.body) == (200, noted)
 
 
 @pytest.mark.parametrize(
@@ -405,7 +498,9 @@ async def test_a_setting_that_the_server_refuses_is_adjusted(field, sent, messag
     server = Server("generic", script, thinks=False)
     async with gateway_to(server) as client:
         assert await client.both(**{field: sent}) == ("", "Hi", [], "stop")
+        [note] = (await client.chat(**{field: sent})).json["choices"][0]["unbraid_notes"]
     assert server.chats[1].get(field) == adjusted
+    assert note == {"reasoning_effort": "changed_effort", "messages": "dropped_image"}.get(field, "changed_limit")
 
 
 async def test_a_prompt_that_is_too_long_stays_an_error(autojump_clock):
@@ -419,7 +514,7 @@ async def test_only_the_clients_own_credentials_go_upstream(autojump_clock):
     server = Server("sglang", Refusal(401, {"error": "no"}, {"set-cookie": "session=1"}))
     async with gateway_to(server) as client:
         for sent, expected in [
-            ({"authorization": "Bearer a", "cookie": "c=1", "host": "elsewhere"}, "Bearer a"),
+            ({"authorization": "Bearer a", "cookie": "c=1", "host": "localhost"}, "Bearer a"),
             ({"x-api-key": "b"}, "Bearer b"),
             ({}, None),
         ]:

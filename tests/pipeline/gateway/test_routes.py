@@ -45,6 +45,7 @@ async def test_tokens_are_counted_by_a_server_that_can(kind, autojump_clock):
     count, how = answer.json["input_tokens"], answer.headers["x-unbraid-count"]
     if kind in ("ollama", "generic"):
         assert how == "estimate" and 1000 < count < 1050
+        assert not any(body and "messages" in body for _, _, body in server.requests)  # Ollama would truncate it
     else:  # the scripted vocabulary has a token for each character
         assert (how, count) == ("exact", len(server.prompt({"messages": messages})))
     assert not server.chats

@@ -2,22 +2,25 @@
 
 import os
 import socket
+import ssl
 import struct
 import subprocess
 import sys
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import httpx2
 import pytest
 import trio
+import trustme
 from click.testing import CliRunner
 
 from pipeline.cli import main
 from pipeline.gateway.app import open_gateway
 from pipeline.gateway.settings import Settings
-from tests.pipeline.gateway.loopback import gateway_before, serving, unbraid_serve
-from tests.pipeline.gateway.scripted import WEATHER, Server, call, chunk, says
+from tests.pipeline.gateway.loopback import gateway_before, serving, unbraid_serve, unused_port
+from tests.pipeline.gateway.scripted import WEATHER, Client, Server, call, chunk, says
 
 ROOT = Path(__file__).parents[3]
 REQUEST = {"model": "m", "messages": [{"role": "user", "content": "secret"}], "tools": [WEATHER], "stream": True}
@@ -38,7 +41,7 @@ async def until_refused(url):
 
 async def test_the_manuals_redactor_is_served_and_sigterm_drains_open_streams():
     go_on = trio.Event()
-    server = Server("vllm", says("Hi", pause=0))
+    server = Server("vllm", says("</think>Hi", pause=0))
     async with serving(server) as upstream, serving(bystander := Server("generic")) as proxy:
         env = os.environ | {"HTTP_PROXY": proxy, "ALL_PROXY": proxy, "NO_PROXY": "", "no_proxy": ""}
         flags = ["--workers", "2", "--graph", "docs.examples.redactor:GRAPH"]
@@ -102,9 +105,8 @@ async def test_an_upstream_that_resets_its_connection():
     begun = trio.Event()
     async with trio.open_nursery() as nursery:
         [listener] = await nursery.start(partial(trio.serve_tcp, reset, 0, host="127.0.0.1"))
-        settings = Settings(
-            upstream=f"http://127.0.0.1:{listener.socket.getsockname()[1]}", profile="generic", start="content"
-        )
+        upstream = f"http://127.0.0.1:{listener.socket.getsockname()[1]}"
+        settings = Settings(upstream=upstream, profile="generic", start="content", keep_alive=0.01)
         async with (
             open_gateway(settings) as gateway,
             serving(gateway) as url,
@@ -114,6 +116,22 @@ async def test_an_upstream_that_resets_its_connection():
             begun.set()
             assert b"the connection to the upstream broke (ReadError)" in await response.aread()
         nursery.cancel_scope.cancel()
+
+
+async def test_the_log_says_why_the_upstream_cannot_be_reached(caplog):
+    async def shake_hands(stream):
+        with suppress(trio.BrokenResourceError):
+            await stream.do_handshake()
+
+    trustme.CA().issue_cert("127.0.0.1").configure_cert(context := ssl.create_default_context(ssl.Purpose.CLIENT_AUTH))
+    async with trio.open_nursery() as nursery:
+        [listener] = await nursery.start(partial(trio.serve_ssl_over_tcp, shake_hands, 0, context, host="127.0.0.1"))
+        for port in (listener.transport_listener.socket.getsockname()[1], unused_port()):
+            async with open_gateway(Settings(upstream=f"https://127.0.0.1:{port}")) as gateway:
+                assert (await Client(gateway).request("/v1/models", method="GET")).status == 502
+        nursery.cancel_scope.cancel()
+    untrusted, closed = caplog.messages
+    assert "certificate is not trusted" in untrusted and "Connection refused" in closed
 
 
 @pytest.mark.parametrize("declared", [True, False])

@@ -9,7 +9,7 @@ import pydantic
 import pytest
 
 import pipeline
-from pipeline import CallDelta, ContentDelta, Finished, Heartbeat, Step, ToolCall, wire
+from pipeline import CallAborted, CallDelta, ContentDelta, Finished, Heartbeat, Step, ToolCall, wire
 from pipeline.testing import random_cut, run_inline
 
 TOOLS = [{"type": "function", "function": {"name": name}} for name in ("save", "now")]
@@ -158,6 +158,55 @@ def test_text_that_comes_during_a_live_call_waits_for_it():
     assert (call.input, text.text) == ({"a": 1}, "Hi")
     call, text = read_response(encoded(wire.ResponseEncoder("m"), [Step(events)])).output
     assert (call.arguments, text.content[0].text) == ('{"a":1}', "Hi")
+
+
+def live(index, name="save"):
+    return CallDelta(index, "{", f"id{index}", name), CallDelta(index, f'"a": {index}')
+
+
+def done(*indexes):
+    return [CallDelta(index, "}", done=True) for index in indexes]
+
+
+def again(index):
+    return ToolCall(index + 9, "other", "save", f'{{"a": {index}, "b": 2}}')
+
+
+@pytest.mark.parametrize(
+    ("events", "made"),
+    [
+        ([*live(0), *live(1), *live(2), *done(0, 1, 2)], [{"a": 0}, {"a": 1}, {"a": 2}]),
+        ([*live(0), *live(1), *done(1, 0)], [{"a": 0}, {"a": 1}]),
+        ([*live(0), live(1)[0], *done(0), live(1)[1], ContentDelta("Hi"), *done(1)], [{"a": 0}, {"a": 1}]),
+        ([*live(0), CallAborted(0), ContentDelta("Hi"), again(0)], [{"a": 0, "b": 2}]),
+        ([*live(0), *live(1), CallAborted(1), *done(0), again(1)], [{"a": 0}, {"a": 1, "b": 2}]),
+        ([*live(0), *live(1), *map(CallAborted, (0, 1)), again(0), again(1)], [{"a": 0, "b": 2}, {"a": 1, "b": 2}]),
+        ([*live(0), *live(1), *map(CallAborted, (1, 0)), again(0), again(1)], [{"a": 0, "b": 2}, {"a": 1, "b": 2}]),
+    ],
+)
+def test_live_calls_that_overlap_or_are_sent_again(events, made):
+    steps = [Step((event,)) for event in (*events, Finished("tool_calls"))]
+    chat = read_chat(encoded(wire.ChatEncoder("m"), steps)).choices[0].message.tool_calls
+    assert [json.loads(call.function.arguments) for call in chat] == made
+    deltas = [chunk["choices"][0]["delta"] for chunk in payloads(encoded(wire.ChatEncoder("m"), steps))]
+    assert (indexes := [call["index"] for delta in deltas for call in delta.get("tool_calls", ())]) == sorted(indexes)
+    data = encoded(wire.MessageEncoder("m"), steps)
+    assert [block.input for block in read_message(data).content if block.type == "tool_use"] == made
+    edges = [event["type"] for event in payloads(data) if event["type"].startswith("content_block_st")]
+    assert edges == ["content_block_start", "content_block_stop"] * (len(edges) // 2)
+    items = read_response(encoded(wire.ResponseEncoder("m"), steps)).output
+    assert [json.loads(item.arguments) for item in items if item.type == "function_call"] == made
+
+
+def test_a_call_that_broke_while_it_waited_was_never_sent():
+    steps = [Step((*live(0), *live(1), CallAborted(1), ToolCall(2, "c", "now", "{}"), *done(0), Finished("stop")))]
+    assert [block.name for block in read_message(encoded(wire.MessageEncoder("m"), steps)).content] == ["save", "now"]
+
+
+def test_a_call_that_is_sent_again_otherwise_is_an_error():
+    steps = [Step((*live(0), *live(1), *map(CallAborted, (0, 1)), again(5), again(1), Finished("stop")))]
+    data = encoded(wire.MessageEncoder("m"), steps)
+    assert b"broke off" in data and b"content_block_stop" not in data and data.count(b"tool_use") == 1
 
 
 def test_whole_replies_from_a_parsed_message():

@@ -253,8 +253,51 @@ def test_items_that_chat_has_no_role_for_keep_their_text():
     assert read(RESPONSES, input=items).messages == [{"role": "user", "content": "One.\n\nTwo."}]
 
 
+def test_a_summary_that_comes_back_as_text_is_reasoning():
+    items = [{"role": "assistant", "content": each} for each in ("<think>\nHm.\n</think>", "Hi.")]
+    assert read(RESPONSES, input=items).messages == [
+        {"role": "assistant", "content": "Hi.", "reasoning_content": "Hm."}
+    ]
+
+
 def test_the_reasoning_of_a_failed_reply_is_no_prefill():
     assert read(RESPONSES, input=CODEX["input"][:3]).messages[-1] == {"role": "user", "content": "Fix it."}
+
+
+def test_what_is_left_out_leaves_a_note():
+    assert [set(read(protocol).notes) for protocol in BODIES] == [{"dropped_block", "dropped_tool"}] * 2
+    assert read(MESSAGES, messages=[said("user", text("Hi"))], tools=None).notes == ()
+
+
+def test_a_removed_tool_is_not_offered_until_it_is_added_again():
+    removal, addition = ({"type": kind, "tool": {"name": "Read"}} for kind in ("tool_removal", "tool_addition"))
+    request = read(MESSAGES, messages=[said("user", text("Hi"), removal)])
+    assert not request.functions and "Read is no longer available" in request.messages[-1]["content"]
+    assert list(read(MESSAGES, messages=[said("user", removal), said("system", addition)]).functions) == ["Read"]
+
+
+def test_a_compactions_summary_stands_for_what_came_before_it():
+    removal = {"type": "tool_removal", "tool": {"name": "Read"}}
+    compaction, failed = {"type": "compaction", "content": "We met.", "tool_changes": [removal]}, {"type": "compaction"}
+    turns = [said("user", text("Old")), said("assistant", compaction, text("So.")), said("user", failed, text("New"))]
+    request = read(MESSAGES, messages=turns)
+    assert [each["content"].split("\n")[-1] for each in request.messages] == ["Be brief.", "We met.", "So.", "New"]
+    assert not request.functions
+
+
+@pytest.mark.parametrize(
+    ("tools", "offered"),
+    [
+        ({"remove": [{"type": "namespace", "name": "notes"}, {"type": "custom", "name": "patch"}]}, ["read"]),
+        ({"add": [{"definition": {"type": "function", "name": "new"}}]}, ["read", "patch", "notes__read", "new"]),
+        ({"replace": [{"reference": {"type": "function", "name": "read", "namespace": "notes"}}]}, ["notes__read"]),
+    ],
+)
+def test_a_configuration_update_changes_the_request(tools, offered):
+    shape = {"type": "json_object"}
+    update = {"type": "configuration_update", "reasoning": {"effort": "low"}, "text": {"format": shape}, "tools": tools}
+    request = read(RESPONSES, input=[update, said("user", text("Hi"))])
+    assert (request.effort, request.response_format, list(request.functions)) == ("low", shape, offered)
 
 
 def test_counting_needs_no_max_tokens():
@@ -269,6 +312,14 @@ def test_counting_needs_no_max_tokens():
         (MESSAGES, {"tools": [{"name": "Read"}]}, r"tools\[0\].input_schema is required"),
         (RESPONSES, {"previous_response_id": "resp_1"}, "previous_response_id .* stores nothing"),
         (RESPONSES, {"input": [{"type": "item_reference", "id": "1"}]}, r"input\[0\].id .* stores nothing"),
+        (MESSAGES, {"thread": {"type": "create"}}, "thread .* stores nothing"),
+        (MESSAGES, {"compaction": {"type": "summarize"}}, "compaction cannot be used"),
+        (MESSAGES, {"tools": [{"type": "bash_20250124", "name": "bash"}]}, r"tools\[0\].type is bash_20250124"),
+        *[
+            (RESPONSES, {"tools": [{"type": kind}]}, f"type is {kind}")
+            for kind in ("shell", "local_shell", "apply_patch")
+        ],
+        *[(RESPONSES, {"input": [{"type": kind}]}, f"type is {kind}") for kind in ("shell_call_output", "compaction")],
         (RESPONSES, {"input": []}, "input must hold one message"),
         (RESPONSES, {"input": [{"role": "robot", "content": ""}]}, r"input\[0\].role"),
         (RESPONSES, {"tool_choice": {"type": "web_search"}}, "hosted tools cannot run here"),

@@ -1,7 +1,7 @@
 """Where a reply starts, in the cases that the rendered prompt does not settle by itself."""
 
 from pipeline.serving.history import text_of
-from pipeline.serving.request import Request
+from pipeline.serving.serial import Json
 from stages.dialects import AUTO, Dialect
 from stages.prompts import start_of
 
@@ -13,7 +13,7 @@ def opens_think(text: str, dialect: Dialect = AUTO) -> bool:
     return any(start_of(text[:end], dialect) == "reasoning" for end in range(1, min(len(text), LONGEST_OPENER) + 1))
 
 
-def prefills_answer(request: Request) -> bool:
+def prefills_answer(messages: list[Json]) -> bool:
     """Whether the conversation ends in an answer that the model may be made to go on with."""
-    last = request.messages[-1]
+    last = messages[-1]
     return last["role"] == "assistant" and not opens_think(text_of(last))

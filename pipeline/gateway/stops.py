@@ -1,9 +1,11 @@
 """A client's stop strings, looked for in the answer alone. A server would also match them in reasoning and calls."""
 
+from bisect import bisect_left
+
 
 class StopStrings:
     def __init__(self, stops: tuple[str, ...]) -> None:
-        self._stops = stops
+        self._stops, self._longest = sorted(stops), max(map(len, stops))
         self._held = ""
         self.matched: str | None = None
 
@@ -15,7 +17,10 @@ class StopStrings:
             _, at, self.matched = min(hits)
             self._held = ""
             return text[:at]
-        at = min([_begun(text, stop) for stop in self._stops])
+        # What is released is never looked at again, so each character costs one search.
+        at = max(0, len(text) - self._longest + 1)
+        while not self._begins_one(text[at:]):
+            at += 1
         self._held = text[at:]
         return text[:at]
 
@@ -23,10 +28,6 @@ class StopStrings:
         held, self._held = self._held, ""
         return held
 
-
-def _begun(text: str, stop: str) -> int:
-    """Where the longest end of the text that begins `stop` starts."""
-    at = text.find(stop[0], max(0, len(text) - len(stop) + 1))
-    while at >= 0 and not stop.startswith(text[at:]):
-        at = text.find(stop[0], at + 1)
-    return len(text) if at < 0 else at
+    def _begins_one(self, text: str) -> bool:
+        at = bisect_left(self._stops, text)
+        return at < len(self._stops) and self._stops[at].startswith(text)
