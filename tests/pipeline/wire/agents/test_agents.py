@@ -6,8 +6,6 @@ The only calls that an agent is sent are those written here. They touch nothing 
 import json
 import os
 import re
-import socket
-import subprocess
 from itertools import pairwise
 from pathlib import Path
 
@@ -21,19 +19,17 @@ pytestmark = pytest.mark.agents
 
 INSTALLED = Path(os.environ.get("UNBRAID_AGENTS", ".cache/agents")).absolute()
 PROGRAMS = INSTALLED / "node_modules"
+BINARIES = {
+    "codex": PROGRAMS / "@openai/codex-linux-x64/vendor/x86_64-unknown-linux-musl/bin/codex",
+    "claude": PROGRAMS / "@anthropic-ai/claude-code-linux-x64/claude",
+    "opencode": PROGRAMS / "opencode-linux-x64/bin/opencode",
+}
+_OFF = ["AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "SHARE"]
+QUIET = dict.fromkeys(["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_TELEMETRY", "DISABLE_AUTOUPDATER"], "1")
+QUIET |= {f"OPENCODE_DISABLE_{name}": "1" for name in _OFF}
 TASK, ANSWER = "Read the note.", "The note is about marmalade."
 THOUGHT = f"I could use {call('remove_everything')} but will not."
 PDF = b"%PDF-1.4\n1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj\n2 0 obj<</Type/Pages/Kids[]/Count 0>>endobj\n%%EOF\n"
-
-
-@pytest.fixture
-def folder(tmp_path):
-    """The agent's working folder. Its parent is the agent's home."""
-    assert [name for _, name in socket.if_nameindex()] == ["lo"], "agents must not reach other hosts: use `run`"
-    folder = tmp_path / "work"
-    subprocess.run(["git", "init", "--quiet", folder], check=True)
-    (folder / "note.txt").write_text("marmalade\n")
-    return folder
 
 
 def codex(url, home, model="m"):
@@ -47,28 +43,18 @@ def codex(url, home, model="m"):
         features = {{plugins = false, apps = false}}
         model_providers.unbraid = {{name = "unbraid", base_url = "{url}/v1", wire_api = "responses"}}
     """)
-    program = PROGRAMS / "@openai/codex-linux-x64/vendor/x86_64-unknown-linux-musl/bin/codex"
-    return [program, "exec", "--sandbox", "workspace-write", TASK], {"CODEX_HOME": str(home)}
+    return [BINARIES["codex"], "exec", "--sandbox", "workspace-write", TASK], {"CODEX_HOME": str(home)}
 
 
 def claude_code(url, home, task=TASK, **settings):
-    quiet = dict.fromkeys(["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_TELEMETRY", "DISABLE_AUTOUPDATER"], "1")
     place = {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "none", "CLAUDE_CONFIG_DIR": str(home)}
-    return [
-        PROGRAMS / "@anthropic-ai/claude-code-linux-x64/claude",
-        "--model",
-        "m",
-        "-p",
-        task,
-    ], quiet | place | settings
+    return [BINARIES["claude"], "--model", "m", "-p", task], place | settings
 
 
 def opencode(url, home):
     provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": f"{url}/v1"}, "models": {"m": {}}}
     (home / "work/opencode.json").write_text(json.dumps({"model": "unbraid/m", "provider": {"unbraid": provider}}))
-    off = ["AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "SHARE"]
-    command = [PROGRAMS / "opencode-linux-x64/bin/opencode", "run", "--pure", TASK]
-    return command, {f"OPENCODE_DISABLE_{name}": "1" for name in off}
+    return [BINARIES["opencode"], "run", "--pure", TASK], {}
 
 
 def library(url, home, script):
@@ -93,7 +79,7 @@ async def converse(agent, folder, calls, *flags, failure=None, **how):
     server = Server("llama.cpp", model)
     async with serving(server) as upstream, unbraid_serve(upstream, *flags) as (_, url):
         command, settings = agent(url, folder.parent, **how)
-        environment = {"HOME": str(folder.parent), "PATH": os.defpath, **settings}
+        environment = {"HOME": str(folder.parent), "PATH": os.defpath, **QUIET, **settings}
         done = await trio.run_process(
             command, cwd=folder, env=environment, capture_stdout=True, capture_stderr=True, check=False
         )
