@@ -46,35 +46,36 @@ def _answers(client, url):
 
 
 @contextmanager
-def gateway(upstream):
+def gateway(upstream, *flags):
     url = f"http://127.0.0.1:{(port := unused_port())}"
-    with running([*UNBRAID, "serve", "--upstream", upstream, "--port", str(port)], f"{url}/health"):
+    with running([*UNBRAID, "serve", "--upstream", upstream, "--port", str(port), *flags], f"{url}/health"):
         yield url
 
 
 @contextmanager
 def llama_server(model, *flags):
-    """Its URL and the path of its log."""
+    """Its URL and the path of its log. `model` is an installed one's name, or a file, or None for a router."""
     url = f"http://127.0.0.1:{(port := unused_port())}"
-    usual = f"-a {MODEL} --host 127.0.0.1 --port {port} -c 4096 -np 1 -t 1 --offline --no-webui".split()
-    command = [installed("llama/bin/llama-server"), "-m", installed(f"{model}/q8.gguf"), *usual, *flags]
+    usual = f"--host 127.0.0.1 --port {port} -c 4096 -np 1 -t 1 --offline --no-webui".split()
+    chosen = ["-m", installed(f"{model}/q8.gguf") if isinstance(model, str) else model, "-a", MODEL] if model else []
+    command = [installed("llama/bin/llama-server"), *chosen, *usual, *flags]
     with running(command, f"{url}/health") as log:
         yield url, log
 
 
 @contextmanager
-def ollama():
-    """Its URL and the path of its log. The model is Granite."""
+def ollama(file=None, more=""):
+    """Its URL and its log's path. The model is Granite, or a file under its template. `more` ends its Modelfile."""
     program, host, home = installed("ollama/bin/ollama"), f"127.0.0.1:{unused_port()}", installed("ollama-home")
     env = {"HOME": str(home), "OLLAMA_HOST": host, "OLLAMA_NO_CLOUD": "1", "OLLAMA_DEBUG": "1"}
     home.mkdir(exist_ok=True)
-    (home / "Modelfile").write_text(_modelfile())
+    (home / "Modelfile").write_text(_modelfile(file or installed("granite/q8.gguf")) + more)
     with running([program, "serve"], f"http://{host}/api/version", env=env) as log:
         subprocess.run([program, "create", MODEL], cwd=home, env=env, check=True, capture_output=True)
         yield f"http://{host}", log
 
 
-def _modelfile():
+def _modelfile(file):
     """Granite calls tools only under its own template's wording, so that is read from the template."""
     jinja = installed("granite/chat_template.jinja").read_text()
     before, after = (ast.literal_eval(each) for each in re.findall(r"tools_system_message_\w+fix = ('.*')", jinja))
@@ -92,4 +93,4 @@ def _modelfile():
         *('{{ end }}{{ if and $last (ne .Role "assistant") }}', assistant, "{{ end }}{{ end }}"),
     ]
     parameters = "PARAMETER num_thread 1\nPARAMETER num_ctx 4096"
-    return f'FROM {installed("granite/q8.gguf")}\n{parameters}\nTEMPLATE """{"".join(template)}"""\n'
+    return f'FROM {file}\n{parameters}\nTEMPLATE """{"".join(template)}"""\n'

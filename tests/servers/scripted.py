@@ -12,6 +12,7 @@ import importlib
 import os
 import socket
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 import click
@@ -44,7 +45,7 @@ class Script:
 @click.option("--tool-call-parser")
 @click.option("--chat-template", type=click.Path(exists=True, path_type=Path), default=TEMPLATE)
 def main(kind, port, reasoning_parser, tool_call_parser, chat_template):
-    os.environ.update(VLLM_NO_USAGE_STATS="1", VLLM_TARGET_DEVICE="cpu", VLLM_LOGGING_STREAM="ext://sys.stderr")
+    os.environ.update(VLLM_NO_USAGE_STATS="1", VLLM_LOGGING_STREAM="ext://sys.stderr")
     script = Script()
     with tempfile.TemporaryDirectory() as folder, socket.create_server(("127.0.0.1", port)) as listener:
         tokenizer.save(folder, chat_template.read_text())
@@ -59,6 +60,7 @@ def main(kind, port, reasoning_parser, tool_call_parser, chat_template):
         def set_parsers(reasoning_parser: str | None = Body(None), tool_parser: str | None = Body(None)):
             restart(reasoning_parser, tool_parser)
 
+        app.get("/installed")(lambda: version(kind))
         app.get("/prompts")(lambda: script.prompts)
         print(f"http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
         uvicorn.Server(uvicorn.Config(app, lifespan="off", log_level="warning")).run([listener])

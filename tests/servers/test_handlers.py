@@ -4,6 +4,7 @@ Run with tests/pipeline/vllm/run, and add `-s` for how many cases each side gets
 """
 
 import json
+import os
 import subprocess
 import sys
 from collections import Counter
@@ -34,12 +35,16 @@ MADE = [{"name": "tide", "arguments": {"port": "Oban"}}]
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 
 
-@pytest.fixture(scope="module", params=["vllm", "sglang"])
+@pytest.fixture(scope="module", params=["vllm", "newest vllm", "sglang"])
 def upstream(request):
-    url = f"http://127.0.0.1:{(port := unused_port())}"
-    command = [sys.executable, "-m", "tests.servers.scripted", request.param, "--port", str(port)]
-    with programs.running(command, f"{url}/v1/models"):
-        yield request.param, url
+    """The newest vLLM is in a folder of its own, beside the others that `run` has installed."""
+    url, env = f"http://127.0.0.1:{(port := unused_port())}", dict(os.environ)
+    if request.param == "newest vllm":
+        folder = max(Path(sys.prefix).glob("vllm-*"), key=lambda each: [*map(int, each.name[5:].split("."))])
+        env["PYTHONPATH"] = os.pathsep.join([str(folder), *filter(None, [env.get("PYTHONPATH")])])
+    command = [sys.executable, "-m", "tests.servers.scripted", request.param.split()[-1], "--port", str(port)]
+    with programs.running(command, f"{url}/v1/models", env=env):
+        yield f"{request.param} {CLIENT.get(f'{url}/installed').json()}", url
 
 
 class Stack:
@@ -134,6 +139,39 @@ def test_a_stop_string_counts_only_in_the_answer(stack, stream):
 def test_hidden_reasoning_stays_hidden(stack, stream):
     reply = stack.ask("Secret.\n</think>\n\nHello.", include_reasoning=False, stream=stream)
     assert (reply.error, reply.reasoning, reply.content) == (None, "", "Hello.")
+
+
+@both_ways
+def test_half_a_turn_is_asked_for_again(stack, stream):
+    twice = CALL.replace("</function>", "<parameter=port>\nLeith\n</parameter>\n</function>")
+    reply = stack.ask(
+        f"Hm.\n</think>\n\n{CALL}\n{twice}", f"So.\n</think>\n\n{CALL}\n{CALL}", tools=TOOLS, stream=stream
+    )
+    assert (reply.error, reply.calls, len(stack.prompts())) == (None, MADE * 2, 2)
+
+
+@both_ways
+@pytest.mark.parametrize("shown", [True, False], ids=["known family", "unknown family"])
+def test_a_call_that_the_limit_has_cut_is_not_sent(stack, stream, shown):
+    from tests.pipeline.vllm import tokenizer
+
+    cut = f"Hm.\n</think>\n\n{CALL.removesuffix(CALL[-24:])}\n<parameter=dry_run>"
+    asked = {"max_tokens": len(tokenizer.load().encode(cut)), "chat_template_kwargs": {"no_example": not shown}}
+    reply = stack.ask(f"{cut}\ntrue\n</parameter>{CALL[-24:]}", tools=TOOLS, stream=stream, **asked)
+    assert (reply.error, reply.calls, reply.finish) == (None, [], "length")
+
+
+def test_tools_are_called_under_a_response_format(stack):
+    asked = {"response_format": {"type": "json_object"}, "chat_template_kwargs": {"enable_thinking": False}}
+    assert stack.ask(CALL, tools=TOOLS, **asked).calls == MADE
+
+
+def test_an_effort_is_mapped_as_the_server_alone_maps_it(stack):
+    prompts = []
+    for url in (stack.alone, stack.gateway):
+        assert stack.ask("Hm.\n</think>\n\nHello.", url=url, reasoning_effort="high").error is None
+        prompts += stack.prompts()
+    assert prompts[0] == prompts[1] and ("Effort: low" if "vllm" in stack.kind else "Effort: high") in prompts[0]
 
 
 def test_a_prefilled_answer_goes_on_as_an_answer(stack):

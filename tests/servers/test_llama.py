@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import time
 from pathlib import Path
 
 import anthropic
@@ -11,7 +12,9 @@ import openai
 import pytest
 
 from tests.pipeline.gateway.loopback import UNBRAID, unbraid_serve
+from tests.rendering import tool
 from tests.servers import programs
+from tests.servers.replies import CLIENT, ask
 
 pytestmark = pytest.mark.llama
 
@@ -114,6 +117,40 @@ async def test_the_servers_error_is_kept(chat):
         await chat.create(model="smol", messages=[{"role": "user", "content": "word " * 5000}], stream=True)
 
 
+@pytest.fixture(scope="module", params=["llama-server", "Ollama"])
+def granite(request):
+    start = programs.ollama() if request.param == "Ollama" else programs.llama_server("granite")
+    with start as (url, _), programs.gateway(url, "--keep-alive", "0.5", "--stall-timeout", "2") as gateway:
+        yield gateway
+
+
+def test_one_call_at_most_leaves_no_junk(granite):
+    tools = [tool("order", ["item", "count"], item="string", count="integer")]
+    for task in ("Order 3 bolts and 5 springs.", "Order 2 nuts, 4 washers and 7 pins."):
+        asked = [{"role": "user", "content": task}]
+        reply = ask(granite, messages=asked, tools=tools, parallel_tool_calls=False, temperature=0, max_tokens=150)
+        assert (reply.content, len(reply.calls), reply.finish) == ("", 1, "tool_calls")
+
+
+def test_a_tool_loop_under_a_response_format(granite):
+    schema = {"type": "object", "properties": {"sky": {"enum": ["sun", "rain"]}}, "required": ["sky"]}
+    shape = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
+    asked = {"tools": [tool("get_weather", ["city"], city="string")], "response_format": shape, "temperature": 0}
+    assert ask(granite, messages=[QUESTION], **asked).calls == [{"name": "get_weather", "arguments": {"city": "Paris"}}]
+    made = {"id": "a", "type": "function", "function": {"name": "get_weather", "arguments": '{"city": "Paris"}'}}
+    past = [{"role": "assistant", "tool_calls": [made]}, {"role": "tool", "tool_call_id": "a", "content": "Rain."}]
+    jsonschema.validate(json.loads(ask(granite, messages=[QUESTION, *past], **asked).content), schema)
+
+
+def test_keep_alives_flow_while_a_long_prompt_is_read_and_that_is_no_stall(granite):
+    asked = {"model": "m", "messages": [{"role": "user", "content": "one two " * 400}], "max_tokens": 2, "stream": True}
+    times, body = [time.monotonic()], b""
+    with CLIENT.stream("POST", f"{granite}/v1/chat/completions", json=asked) as response:
+        for part in response.iter_bytes():
+            times, body = [*times, time.monotonic()], body + part
+    assert body.endswith(b"[DONE]\n\n") and body.count(b"keep-alive") > (times[-1] - times[0]) / 1.5 > 2
+
+
 def doctor(upstream):
     result = subprocess.run([*UNBRAID, "doctor", "--upstream", upstream], capture_output=True, text=True)
     print(result.stdout)
@@ -126,6 +163,7 @@ def test_the_doctor_on_llama_server():
         found = doctor(url)
     assert (found["server"], found["grammar"]) == ("llama.cpp; model m", "obeyed")
     assert found["call"] == "alone: a valid call; through the gateway: a valid call"
+    assert found["warning"].startswith("no coding agent fits in a context of 4096")
     assert found["forced"].endswith("through the gateway: a valid call")
 
 
@@ -133,4 +171,5 @@ def test_the_doctor_on_ollama_which_cannot_force_a_call_alone():
     with programs.ollama() as (url, _):
         found = doctor(url)
     assert found["server"].startswith("ollama") and found["better"] == "the gateway"
+    assert found["context"] == "4096 tokens" and "OLLAMA_CONTEXT_LENGTH" in found["warning"]
     assert found["forced"] == "alone: no call; through the gateway: a valid call"

@@ -11,7 +11,9 @@ from vllm.entrypoints.serve.exception_handling.register import init_exception_ha
 from vllm.entrypoints.serve.tokenize.api_router import router as token_routes
 from vllm.entrypoints.serve.tokenize.serving import ServingTokenization
 
-from tests.pipeline.vllm.server import Server
+from tests.pipeline.vllm.server import Server, _made
+
+_EFFORT_MAP = {"high": "low"}  # --reasoning-effort-map
 
 
 def build(folder, script):
@@ -23,14 +25,19 @@ def build(folder, script):
         app.include_router(routes)
 
     def restart(reasoning_parser, tool_parser):
-        server = Server(folder, reasoning_parser or "", tool_parser)
+        server = Server(folder, reasoning_parser or "", tool_parser, reasoning_effort_map=_EFFORT_MAP)
+        if configure := getattr(
+            server.engine.renderer, "set_chat_template_config", None
+        ):  # newer versions keep it there
+            from vllm.renderers.types import ChatTemplateConfig
+
+            configure(ChatTemplateConfig(reasoning_effort_map=_EFFORT_MAP))
         server.engine.write = lambda prompt: (script.answer(prompt), script.size)
         app.state.openai_serving_chat, app.state.openai_serving_models = server.chat_handler, server.models
         app.state.openai_serving_completion = OpenAIServingCompletion(
             server.engine, server.models, online_renderer=server.renderer, request_logger=None
         )
-        app.state.serving_tokenization = ServingTokenization(
-            server.models, server.renderer, chat_template=None, chat_template_content_format="auto"
-        )
+        template = {"chat_template": None, "chat_template_content_format": "auto"}
+        app.state.serving_tokenization = _made(ServingTokenization, server.models, server.renderer, **template)
 
     return app, restart
