@@ -62,10 +62,11 @@ class Turn:
 class Upstream:
     streams: dict = Factory(dict)  # by the turn's number
     hung_up: set = Factory(set)
+    burden: bytes = b""  # the reply to a request that is no turn
 
     async def handle(self, stream):
         try:
-            data = b""
+            data = bytearray()
             while not _is_whole(data):
                 data += await stream.receive_some() or _closed()
             if data.startswith(b"GET /v1/models "):
@@ -75,9 +76,9 @@ class Upstream:
                 await stream.send_all(_head(b"application/json") + _chunk(_PROMPT) + _chunk(b""))
             elif not data.startswith(b"POST /v1/chat/completions "):
                 return
-            elif not (turn := re.search(rb"turn (\d+)", data)):  # a probe, or a request that is only there to be built
-                only = Turn(0, 0).event({"content": "Hm.</think>OK"}, "length")
-                await stream.send_all(_head(b"text/event-stream") + only + _chunk(b""))
+            elif not (turn := re.search(rb'"turn (\d+)', data[:4096])):
+                is_probe = b"only the word OK" in data[-4096:]
+                await stream.send_all(whole_reply([{"content": "Hm.</think>OK"}]) if is_probe else self.burden)
             else:
                 number = int(turn[1])
                 first = Turn(number, 0).event({"role": "assistant", "content": ""})
@@ -103,6 +104,17 @@ class Upstream:
         await self.write(turn.number, last + _chunk(b""))
 
 
+def whole_reply(deltas):
+    turn = Turn(0, 0)
+    return (
+        _head(b"text/event-stream")
+        + b"".join(map(turn.event, deltas))
+        + turn.event({}, "length")
+        + _chunk(b"data: [DONE]\n\n")
+        + _chunk(b"")
+    )
+
+
 async def ask(port, turn, replies, arrivals=None):
     """`arrivals` gets the time of each read."""
     fields = {"messages": [{"role": "user", "content": f"turn {turn.number}"}], "tools": [TOOL]}
@@ -121,11 +133,12 @@ def request(**fields):
     return json.dumps({"model": "m", "stream": True, **fields}).encode()
 
 
-async def post(port, body):
-    head = b"POST /v1/chat/completions HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-type: application/json\r\n"
+async def post(port, body, route="chat/completions"):
+    head = b"POST /v1/%b HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-type: application/json\r\n" % route.encode()
     stream = await trio.open_tcp_stream("127.0.0.1", port)
     await stream.send_all(head + b"authorization: Bearer sk-bench\r\nconnection: close\r\n")
-    await stream.send_all(b"content-length: %d\r\n\r\n%b" % (len(body), body))
+    await stream.send_all(b"content-length: %d\r\n\r\n" % len(body))
+    await stream.send_all(body)
     return stream
 
 
@@ -134,9 +147,9 @@ def _closed():
 
 
 def _is_whole(request):
-    head, blank, body = request.partition(b"\r\n\r\n")
+    head, blank, _ = request[:4096].partition(b"\r\n\r\n")
     length = re.search(rb"(?i)content-length: (\d+)", head)
-    return blank and len(body) >= (int(length[1]) if length else 0)
+    return blank and len(request) - len(head + blank) >= (int(length[1]) if length else 0)
 
 
 def _head(kind):

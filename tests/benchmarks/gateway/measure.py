@@ -19,7 +19,8 @@ import trio
 from attrs import define
 
 from tests.benchmarks.gateway import encoders
-from tests.benchmarks.gateway.load import Turn, Upstream, ask, post, request
+from tests.benchmarks.gateway.burdens import burdens
+from tests.benchmarks.gateway.load import Turn, Upstream, ask, post, request, whole_reply
 from tests.benchmarks.timing import table
 
 _NUMBERS = itertools.count(1)
@@ -122,35 +123,19 @@ async def compare(proxies, upstream, rounds):
         table(f"200 streams at 20 events a second, arriving {pattern}: median of {rounds} rounds", header, rows)
 
 
-def heavy_tools(salt):
-    """Requests whose grammars take long to build. `salt` makes them new to the gateway's cache."""
-
-    def tool(name, properties):
-        parameters = {"type": "object", "properties": properties, "required": [*properties][:4]}
-        return {"type": "function", "function": {"name": name, "parameters": parameters}}
-
-    kinds = [{"type": "string"}, {"type": "integer"}, {"type": "array", "items": {"type": "string"}}]
-    return {
-        "nothing": [],
-        "128 tools of 8 keys": [
-            tool(f"tool_{salt}_{at}", {f"key_{at}_{key}": kinds[key % 3] for key in range(8)}) for at in range(128)
-        ],
-        "an enum of 30,000 values": [tool("pick", {"city": {"enum": [f"city {salt} {at}" for at in range(30_000)]}})],
-    }
-
-
-async def longest_wait(proxy, upstream, tools):
-    """While a request with these tools is served, 20 streams each get an event every 20 ms."""
+async def longest_wait(proxy, upstream, burden):
+    """While the burden is served, 20 streams each get an event every 20 ms."""
     turns = [Turn(next(_NUMBERS), 0) for _ in range(20)]
     arrivals, writes, took = [[] for _ in turns], [], []
-    body = request(messages=[{"role": "user", "content": "Hi"}], tools=tools, tool_choice="required" if tools else None)
+    body = request(**{"messages": [{"role": "user", "content": "Hi"}], **burden.fields})
+    upstream.burden = whole_reply(burden.deltas)
 
     async def heavy():
         await trio.sleep(0.2)
         began = trio.current_time()
-        async with await post(proxy.port, body) as stream:
+        async with await post(proxy.port, body, burden.route) as stream:
             reply = b"".join([part async for part in stream])
-        assert b"[DONE]" in reply, reply
+        assert b"[DONE]" in reply or b"message_stop" in reply, reply[-300:]
         took.append(trio.current_time() - began)
 
     async with trio.open_nursery() as nursery:
@@ -158,6 +143,8 @@ async def longest_wait(proxy, upstream, tools):
             nursery.start_soon(ask, proxy.port, turn, {}, times)
         while not all(turn.number in upstream.streams for turn in turns):
             await trio.sleep(0.05)
+        for turn in turns:
+            await upstream.write(turn.number, turn.event({"content": "Hm.</think>So"}))
         await proxy.settled()
         began = trio.current_time()
         nursery.start_soon(heavy)
@@ -176,14 +163,14 @@ async def stalls(proxy, upstream, rounds):
     await wave(proxy, upstream, 20, 20, 200)
     results = {}
     for salt in range(rounds):
-        for name, tools in heavy_tools(salt).items():
-            results.setdefault(name, []).append(await longest_wait(proxy, upstream, tools))
+        for name, burden in burdens(salt).items():
+            results.setdefault(name, []).append(await longest_wait(proxy, upstream, burden))
     rows = [
         [name, f"{max(gap for gap, _ in each) * 1e3:.0f}", f"{statistics.median(took for _, took in each) * 1e3:.0f}"]
         for name, each in results.items()
     ]
     header = ["in flight", "longest wait of another stream's event, ms", "its own time, ms"]
-    table(f"20 streams with an event every 20 ms, beside a forced call: worst of {rounds} rounds", header, rows)
+    table(f"20 streams with an event every 20 ms, beside one request: worst of {rounds} rounds", header, rows)
 
 
 async def hang_ups(proxy, upstream, waves):
@@ -243,7 +230,7 @@ async def measure(litellm, rounds, builds, waves):
 @click.command(help=__doc__)
 @click.option("--litellm", metavar="PROGRAM", help="Its command. Without this it is left out.")
 @click.option("--rounds", default=3, show_default=True, help="Of the comparison.")
-@click.option("--builds", default=3, show_default=True, help="Of each large grammar.")
+@click.option("--builds", default=3, show_default=True, help="Of each request that could hold up the others.")
 @click.option("--waves", default=3, show_default=True, help="Of 1,000 streams.")
 def main(litellm, rounds, builds, waves):
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
