@@ -26,6 +26,7 @@ from attrs import evolve
 
 from pipeline.learning.check import EASY, Check
 from pipeline.learning.errors import Refused, Runaway
+from pipeline.learning.files import stop_setting
 from pipeline.learning.markup import is_reserved
 from pipeline.learning.probe import Probe, probes
 from pipeline.learning.search import Learnt, search
@@ -63,17 +64,19 @@ def dialect_for_template(source: str) -> Dialect | None:
     A learnt dialect's own form and think markers come first, so grammars force those, and `special` has its tokens.
     The same source gives the same object. No template makes this raise, and nor does a missing Jinja.
     """
-    return _choice(source).dialect
+    return choice_for(source).dialect
 
 
 def describe_template(source: str) -> str:
     """One line on what `dialect_for_template` gives, and why. It quotes the template, with control codes escaped."""
-    return _choice(source).description
+    return choice_for(source).description
 
 
-class _Choice(NamedTuple):
+class Choice(NamedTuple):
     dialect: Dialect | None
     description: str
+    learnt: Dialect | None = None  # without `auto`, if the template is no family's
+    header: str = ""  # and then what it writes to begin the model's turn, without blanks
 
 
 def _probes(source: str) -> Iterator[Probe]:
@@ -85,7 +88,7 @@ def _probes(source: str) -> Iterator[Probe]:
 
 
 @lru_cache(maxsize=64)
-def _choice(source: str) -> _Choice:
+def choice_for(source: str) -> Choice:
     """A few markers in common make a template look like a family's. So a family must also read what it writes."""
     family = dialect_of(source)
     try:
@@ -99,26 +102,31 @@ def _choice(source: str) -> _Choice:
         return _unlearnt(family, reason)
     # Some templates label a past answer with a word that their models do not write.
     labels = [each for each in learnt.dialect.preface if not is_reserved(each)]
+    # A fine-tuned model may have an `eos_token` of its own, and is still of its family.
+    stops = [each for each in learnt.dialect.stops if source.startswith(stop_setting(each))]
     for family in families:
-        if _reads(evolve(family, preface=[*family.preface, *labels]) if labels else family, learnt):
+        lenient = evolve(family, preface=[*family.preface, *labels], stops=dict.fromkeys([*family.stops, *stops]))
+        if _reads(lenient if labels or stops else family, learnt):
             return _known(family)
     think = learnt.dialect.think
     if not think:
         warnings.warn(NO_THINK, stacklevel=3)
     reasoning = f"reasoning from {think[0].opener!r} to {think[0].closer[0]!r}" if think else "no markers for reasoning"
     both = union("learnt", learnt.dialect, AUTO)
-    return _Choice(
+    return Choice(
         both if _reads(both, learnt) else learnt.dialect,
         f"learnt from the chat template: {reasoning}, and calls like {learnt.sample[:200]!r}",
+        learnt.dialect,
+        "".join(probe.header.split()),
     )
 
 
-def _known(family: Dialect) -> _Choice:
-    return _Choice(family, f"the chat template is of the family {family.name}")
+def _known(family: Dialect) -> Choice:
+    return Choice(family, f"the chat template is of the family {family.name}")
 
 
-def _unlearnt(family: Dialect | None, reason: Exception) -> _Choice:
-    return _known(family) if family else _Choice(None, f"nothing was learnt from the chat template: {reason}")
+def _unlearnt(family: Dialect | None, reason: Exception) -> Choice:
+    return _known(family) if family else Choice(None, f"nothing was learnt from the chat template: {reason}")
 
 
 def _reads(dialect: Dialect, learnt: Learnt) -> bool:

@@ -27,7 +27,7 @@ def read_template(path: str) -> str:
         return text
     config = _config(file, text)
     if source := _in_config(config, file):
-        return _with_stop(source, config)
+        return with_stop(source, config.get("eos_token"))
     if file.name == _CONFIG:  # newer models keep it in a file of its own
         return _in_folder(file.parent, config)
     raise ValueError(f'{file} has no "chat_template"')
@@ -36,7 +36,7 @@ def read_template(path: str) -> str:
 def _in_folder(folder: Path, config: dict[str, Any]) -> str:
     own = next((folder / name for name in _IN_FOLDER if (folder / name).is_file()), None)
     if source := read_template(str(own)) if own else _in_config(config, folder / _CONFIG):
-        return _with_stop(source, config)
+        return with_stop(source, config.get("eos_token"))
     raise ValueError(f'{folder} has no chat_template.jinja, and no {_CONFIG} with a "chat_template"')
 
 
@@ -73,10 +73,13 @@ def _in_config(config: dict[str, Any], file: Path) -> str:
     return found
 
 
-def _with_stop(source: str, config: dict[str, Any]) -> str:
+def with_stop(source: str, token: object) -> str:
     """Many templates end a turn with `eos_token`, which only the tokenizer knows. So the source is made to say it."""
-    token = config.get("eos_token")
     token = token.get("content") if isinstance(token, dict) else token
     if isinstance(token, str) and "eos_token" in source:
-        return f"{{% set eos_token = {token!r} %}}{source}"
+        return stop_setting(token) + source
     return source
+
+
+def stop_setting(token: str) -> str:
+    return f"{{% set eos_token = {str(token)!r} %}}"

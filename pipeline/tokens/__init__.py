@@ -1,8 +1,9 @@
 """From token ids to steps. The package is private: `pipeline.TokenParser` and the vLLM plugin use it.
 
-parser      `TokenParser`: the public face, and the choice of the dialect
+parser      `TokenParser`: the public face
+template    the choice of the dialect, which may be learnt from the tokenizer's chat template
 reader      one output's ids, on their way to a `Parser`
 labels      what each token turned out to be
-endings     which tokens end a turn
+roles       which tokens end a turn, and which are markers that matter
 vocabulary  the text of a token
 """

@@ -10,11 +10,12 @@ from pipeline._runner import Runner
 from pipeline.tokens.labels import Label
 from pipeline.tokens.reader import Reader, listed
 from pipeline.tokens.roles import roles_of
+from pipeline.tokens.template import template_of
 from pipeline.tokens.vocabulary import Vocabulary, vocabulary_of
 from stages.dialects import resolve
 from stages.events import Step
 from stages.items import Reason
-from stages.options import OptionArguments, Options
+from stages.options import OptionArguments
 
 
 class Array(Protocol):
@@ -39,10 +40,10 @@ class TokenParser:
         vocabulary = vocabulary_of(tokenizer)
         if not (prompt is None or isinstance(prompt, str)):
             prompt = _prompt_text(listed(prompt), vocabulary)
-        dialect = resolve(options.pop("dialect", "auto"))  # chosen here alone. The prompt may narrow it to one family
-        roles = roles_of(vocabulary, dialect)
+        template = template_of(tokenizer, vocabulary, resolve(options.pop("dialect", "auto")))
+        roles = roles_of(vocabulary, template.own)
         marker_tokens = options.setdefault("marker_tokens", roles.marker_tokens)
-        self._parser = Runner(plan_of(graph), Options(prompt=prompt, dialect=dialect, **options), time.monotonic)
+        self._parser = Runner(plan_of(graph), template.options(prompt, **options), time.monotonic)
         self._reader = Reader(self._parser, vocabulary, roles, marker_tokens)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> NoReturn:

@@ -4,15 +4,15 @@ The answer does not wait for a prompt to show the family, because the vocabulary
 Phi's. Beside `<|channel|>` it is gpt-oss's, and ends only a message.
 """
 
-import re
 from functools import lru_cache
 
 from pipeline.tokens.vocabulary import Vocabulary
 from stages.dialects import AUTO, DIALECTS, Dialect
+from stages.dialects.templates import lead
 
 
 class Roles:
-    """Get it from `roles_of`. `dialect` is the one that the caller named."""
+    """Get it from `roles_of`. `dialect` is the one that the caller named, or that was learnt."""
 
     def __init__(self, vocabulary: Vocabulary, dialect: Dialect) -> None:
         dialects = [*DIALECTS.values()] if dialect is AUTO else [dialect, *DIALECTS.values()]
@@ -35,11 +35,11 @@ class Roles:
 
         # The option of that name. It costs a feed to tell the parser of a real token, so it is told only where that can
         # matter: at the end of reasoning and at the start of a call.
-        leads = tuple({lead for each in (dialect, *dialects) for lead in _leads(each) if len(lead) > 1})
+        leads = tuple({word for each in (dialect, *dialects) for word in _leads(each) if len(word) > 1})
         self.marker_tokens = frozenset(
             text
             for text in vocabulary.marker_tokens
-            if text.startswith(leads) or any(lead.startswith(text) for lead in leads)
+            if text.startswith(leads) or any(word.startswith(text) for word in leads)
         )
 
 
@@ -56,4 +56,4 @@ def _leads(dialect: Dialect) -> list[str]:
     markers = [closer for think in dialect.think for closer in think.closer]
     for form in dialect.forms:
         markers += [*form.opener, *(call.head for call in form.calls if form.optional or not form.opener)]
-    return [re.split("[ {]", marker.lstrip())[0] for marker in markers]
+    return [lead(marker.lstrip()) for marker in markers]

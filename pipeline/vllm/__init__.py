@@ -26,8 +26,10 @@ def register() -> bool:
         for manager, half in zip((ReasoningParserManager, ToolParserManager), _HALVES, strict=True):
             manager.register_lazy_module(_NAME, __name__, half)
         from vllm.parser.parser_manager import ParserManager
+        from vllm.v1.structured_output import StructuredOutputManager
 
         ParserManager.get_parser = staticmethod(_unifying(ParserManager.get_parser))
+        StructuredOutputManager.__init__ = _preparing(StructuredOutputManager.__init__)
     except Exception as error:
         logging.getLogger("vllm.unbraid").warning(
             "the unbraid parsers are not available (%r). They are tested with vLLM %s; for others use `unbraid serve`",
@@ -60,9 +62,27 @@ def _unifying(get_parser: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(get_parser)
     def get_unified_parser(*args: Any, **kwargs: Any) -> Any:
         joined = get_parser(*args, **kwargs)
-        for half in ("reasoning_parser_cls", "tool_parser_cls"):
-            if unify := getattr(getattr(joined, half, None), "unbraid_unify", None):
-                return unify(joined)
+        for name in ("reasoning_parser_cls", "tool_parser_cls"):
+            half: Any = getattr(joined, name, None)
+            if hasattr(half, "unbraid_unify"):
+                _prepare(half, kwargs.get("tokenizer"))
+                return half.unbraid_unify(joined)
         return joined
 
     return get_unified_parser
+
+
+def _preparing(init: Callable[..., None]) -> Callable[..., None]:
+    """The engine's process makes its first reasoning parser for a request, in the loop that runs the model."""
+
+    @wraps(init)
+    def init_and_prepare(manager: Any, *args: Any, **kwargs: Any) -> None:
+        init(manager, *args, **kwargs)
+        _prepare(getattr(manager, "reasoner_cls", None), getattr(manager, "tokenizer", None))
+
+    return init_and_prepare
+
+
+def _prepare(half: Any, tokenizer: Any) -> None:
+    if hasattr(half, "unbraid_prepare") and tokenizer is not None:
+        half.unbraid_prepare(tokenizer)

@@ -12,6 +12,7 @@ from vllm.utils.mistral import is_mistral_tokenizer
 from pipeline.serving.chunks import marked_only
 from pipeline.serving.history import text_of
 from pipeline.tokens.roles import roles_of
+from pipeline.tokens.template import with_auto
 from pipeline.tokens.vocabulary import vocabulary_of
 from pipeline.vllm.constraints import constrains_calls, constraint, has_grammar, is_grammar
 from pipeline.vllm.gate import TOOL_NAMES
@@ -28,7 +29,7 @@ class UnbraidParser(Parser):  # type: ignore[misc]
     def __init__(self, tokenizer: Any, tools: Any = None, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, tools, *args, **kwargs)
         self._vocabulary = vocabulary_of(tokenizer)
-        self._prompt = EnginePrompt(self._vocabulary, ())
+        self._prompt = EnginePrompt(tokenizer, ())
         # A template with this switch closes the think block itself when the switch is off.
         template = str(getattr(tokenizer, "chat_template", ""))
         thinks_unless_told = "enable_thinking" in template and "</think>" in template
@@ -43,10 +44,10 @@ class UnbraidParser(Parser):  # type: ignore[misc]
 
     def set_prompt_token_ids(self, prompt_token_ids: Sequence[int]) -> None:
         if prompt_token_ids is not self._prompt.ids:
-            self._prompt = EnginePrompt(self._vocabulary, prompt_token_ids)
+            self._prompt = EnginePrompt(self.model_tokenizer, prompt_token_ids)
 
     def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
-        return EnginePrompt(self._vocabulary, input_ids).place == "answer"
+        return EnginePrompt(self.model_tokenizer, input_ids).place == "answer"
 
     def adjust_request(self, request: Any) -> Any:
         # Some models' markers are special tokens. Mistral's tokenizer keeps its own anyway, and 0.33 garbles every
@@ -148,7 +149,7 @@ class UnbraidParser(Parser):  # type: ignore[misc]
             **options,
             "prompt": None,
             "start": start,
-            "dialect": "auto" if is_json_call else marked_only(prompt.dialect),
+            "dialect": with_auto(prompt.dialect) if is_json_call else marked_only(prompt.dialect),
         }
 
     def _ending(self, text: str, request: Any) -> Ending:
@@ -159,7 +160,8 @@ class UnbraidParser(Parser):  # type: ignore[misc]
             budget = next(filter(None, map(request.model_dump(include=set(names)).get, names)), None)
             is_full = budget and len(self.model_tokenizer.encode(text, add_special_tokens=False)) >= budget
             return "ran out" if is_full else "stopped" if stops else "ended"
-        has_ended = ids[-1] in roles_of(self._vocabulary, self._prompt.dialect).ends_if_last and not request.ignore_eos
+        roles = roles_of(self._vocabulary, self._prompt.template.own)
+        has_ended = ids[-1] in roles.ends_if_last and not request.ignore_eos
         written = self._vocabulary.decode(ids[: len(ids) - has_ended]) if stops else ""
         if any(stop in written for stop in stops):
             return "stopped"

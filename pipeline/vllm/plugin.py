@@ -7,6 +7,7 @@ shown the last token of a whole reply, which says whether it was cut off. vLLM r
 wraps `ParserManager.get_parser` to put it in their place.
 """
 
+import logging
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -14,18 +15,29 @@ from vllm.parser.abstract_parser import DelegatingParser
 from vllm.reasoning import ReasoningParser
 from vllm.tool_parsers import ToolParser
 
+from pipeline._inline import Parser
 from pipeline.tokens.vocabulary import vocabulary_of
 from pipeline.vllm.gate import TOOL_NAMES, Gate
 from pipeline.vllm.parser import UnbraidParser
-from pipeline.vllm.prompt import EnginePrompt, served_dialect
-from stages.dialects import Think
+from pipeline.vllm.prompt import EnginePrompt, served_template
+from stages.dialects import AUTO, Think
+from stages.dialects.templates import spelt
+
+_logger = logging.getLogger("vllm.unbraid")
 
 
 class _Half:
     @staticmethod
+    def unbraid_prepare(tokenizer: Any) -> None:
+        """Do at start-up what would hold up every stream at the first request."""
+        prompt = EnginePrompt(tokenizer, ())
+        Parser(**prompt.options).finish()  # which compiles the dialect
+        if prompt.template.description:
+            _logger.info("%s", prompt.template.description)
+
+    @staticmethod
     def unbraid_unify(joined: Any) -> type[UnbraidParser]:
         """The parser to use in place of the class that vLLM made of the two flags."""
-        served_dialect()  # so that a wrong name fails at start-up
         halves = (joined.reasoning_parser_cls, joined.tool_parser_cls)
         if not all(issubclass(half, _Half) for half in halves if half):
             raise TypeError(
@@ -45,7 +57,6 @@ class ReasoningHalf(_Half, ReasoningParser):  # type: ignore[misc]
 
     def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, *args, **kwargs)
-        self._vocabulary = vocabulary_of(tokenizer)
         self._tool_names = (kwargs.get("chat_template_kwargs") or {}).get(TOOL_NAMES, ())
         self._gate: Gate | None = None
         self._step = 0  # how many tokens of an announced step the next question is about
@@ -53,18 +64,20 @@ class ReasoningHalf(_Half, ReasoningParser):  # type: ignore[misc]
     @property
     def reasoning_start_str(self) -> str | None:
         """This and the next are what vLLM's thinking budget looks for and writes."""
-        return next((think.opener.replace("{suffix}", "") for think in self._thinks()), None)
+        return next((spelt(think.opener) for think in self._thinks()), None)
 
     @property
     def reasoning_end_str(self) -> str | None:
-        return next((think.closer[0].replace("{suffix}", "") for think in self._thinks()), None)
+        return next((spelt(think.closer[0]) for think in self._thinks()), None)
 
     def _thinks(self) -> list[Think]:
-        """Those whose closer is a token of this model come first."""
-        return sorted(served_dialect().think, key=lambda think: think.closer[0] not in self._vocabulary.marker_tokens)
+        """Of those that `auto` reads, the first is one whose closer is a token of this model."""
+        thinks = served_template(self.model_tokenizer).dialect.think
+        tokens = vocabulary_of(self.model_tokenizer).marker_tokens
+        return sorted(thinks, key=lambda think: think in AUTO.think and think.closer[0] not in tokens)
 
     def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
-        return EnginePrompt(self._vocabulary, input_ids).place == "answer"
+        return EnginePrompt(self.model_tokenizer, input_ids).place == "answer"
 
     def find_reasoning_end(self, token_ids: Sequence[int]) -> None:
         """Since 0.35 the engine shows a step's tokens here. Given no answer, it asks about each, the last first.
@@ -77,7 +90,7 @@ class ReasoningHalf(_Half, ReasoningParser):  # type: ignore[misc]
         settled = len(input_ids) - max(len(list(delta_ids)), self._step)
         self._step = max(self._step - 1, 0)
         if self._gate is None:
-            self._gate = Gate(EnginePrompt(self._vocabulary, input_ids[:settled]), self._tool_names)
+            self._gate = Gate(EnginePrompt(self.model_tokenizer, input_ids[:settled]), self._tool_names)
         return self._gate.is_open(input_ids, settled)
 
 

@@ -4,38 +4,41 @@ import os
 import re
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
-from pipeline.tokens.vocabulary import Vocabulary
-from stages.dialects import AUTO, DIALECTS, Dialect, resolve
-from stages.options import OptionArguments, Options
+from pipeline.tokens.template import Template, template_of
+from pipeline.tokens.vocabulary import vocabulary_of
+from stages.dialects import AUTO, DIALECTS, resolve
+from stages.options import OptionArguments
 from stages.prompts import ending
 
 _ONLY_ROLE = re.compile(r"(?:assistant|model|.{0,32}\n)?\s*")  # what a template may write after its last marker
 
 
-def served_dialect() -> Dialect:
-    """The one place where the plugin chooses its dialect. Each prompt may then narrow that to one family."""
+def served_template(tokenizer: Any) -> Template:
+    """The one place where the plugin chooses its dialect. Each process calls it at start-up, since it may learn."""
     name = os.environ.get("UNBRAID_DIALECT") or "auto"
     try:
-        return resolve(name)
+        named = resolve(name)
     except ValueError:
         raise ValueError(f"UNBRAID_DIALECT is {name!r}: set it to one of auto, {', '.join(DIALECTS)}") from None
+    return template_of(tokenizer, vocabulary_of(tokenizer), named)
 
 
 class EnginePrompt:
     """`ids` are empty where vLLM does not give them."""
 
-    def __init__(self, vocabulary: Vocabulary, ids: Sequence[int]) -> None:
-        self.vocabulary, self.ids = vocabulary, ids
-        # What every parser of the output is given.
-        self.options: OptionArguments = {"dialect": served_dialect(), "marker_tokens": vocabulary.marker_tokens}
-        if ids:
-            self.options["prompt"] = vocabulary.decode(ids)
-        else:
-            self.options["start"] = "unknown"
-        read = Options(**self.options)
+    def __init__(self, tokenizer: Any, ids: Sequence[int]) -> None:
+        self.vocabulary, self.template, self.ids = vocabulary_of(tokenizer), served_template(tokenizer), ids
+        text = self.vocabulary.decode(ids) if ids else None
+        read = self.template.options(text, start=None if ids else "unknown")
         self.dialect, self.start = read.dialect, read.start
+        self.options: OptionArguments = {  # what every parser of the output is given
+            "dialect": AUTO if read.family_known else read.dialect,
+            "prompt": text,
+            "start": read.start,
+            "marker_tokens": self.vocabulary.marker_tokens,
+        }
         self.closers = [closer for think in read.dialect.think for closer in think.closer]
 
     @property

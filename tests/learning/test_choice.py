@@ -6,6 +6,7 @@ import pytest
 
 import pipeline
 from pipeline.learning import describe_template, dialect_for_template
+from pipeline.learning.files import with_stop
 from tests.learning.invented import READABLE, UNREADABLE, WHOLE
 from tests.learning.test_invented import SOURCES
 from tests.learning.turns import CALLS, TOOLS, assert_read_back, learnt, read, written
@@ -20,6 +21,11 @@ def test_a_known_family_wins():
     source = replace(READABLE["Hermes calls, other reasoning"], think=("<think>", "</think>")).source
     assert dialect_for_template(source).name == "hermes"
     assert describe_template(source) == "the chat template is of the family hermes"
+
+
+def test_a_family_wins_whatever_the_tokenizers_end_token():
+    parts = replace(READABLE["Hermes calls, other reasoning"], think=("<think>", "</think>"), end="{{ eos_token }}")
+    assert dialect_for_template(with_stop(parts.source, "<|own|>")).name == "hermes"
 
 
 @pytest.mark.parametrize("name", [*LOOKALIKES, "ChatML with think"])

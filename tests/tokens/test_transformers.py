@@ -65,3 +65,19 @@ def test_the_example_calls_its_tool_and_then_answers(monkeypatch, capsys):
     assert call == "get_weather {'city': 'Oslo'}"
     assert "sunny" in answer
     assert "<" not in answer
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_the_dialect_is_learnt_from_a_template_that_no_family_has(tmp_path, is_named):
+    heron, tokenizer = (Path(__file__).parents[1] / "learning/templates/heron.jinja").read_text("utf-8"), load(GRANITE)
+    tokenizer.add_tokens(["<mull>", "</mull>", "<summon>", "</summon>", "<|hn:me|>", "<|hn:over|>"], True)
+    tokenizer.chat_template = {"default": tokenizer.chat_template, "tool_use": heron} if is_named else heron
+    tokenizer.save_pretrained(tmp_path)
+    tokenizer, asked = load(tmp_path), [{"role": "user", "content": "Go."}]
+    call = {"function": {"name": "run", "arguments": {"cmd": "ls 🙂"}}}
+    reply = {"role": "assistant", "content": "Wait.", "reasoning_content": "Hm.", "tool_calls": [call]}
+    prompt = tokenizer.apply_chat_template(asked, tools=TOOLS, add_generation_prompt=True)["input_ids"]
+    output = tokenizer.apply_chat_template([*asked, reply], tools=TOOLS)["input_ids"][len(prompt) :]
+    parser, message = read(tokenizer, output, prompt=prompt)
+    assert (message.reasoning, message.content, message.notes, parser.ended_turn) == ("Hm.", "Wait.", [], True)
+    assert [(call.name, call.parsed_arguments) for call in message.tool_calls] == [("run", {"cmd": "ls 🙂"})]

@@ -38,7 +38,8 @@ class Tokenizer:
         return b"".join(bytes([i]) if i < 256 else ADDED[i - 256].encode() for i in ids).decode(errors="replace")
 
 
-VOCABULARY, encode = Vocabulary(Tokenizer()), Tokenizer().encode
+TOKENIZER = Tokenizer()
+VOCABULARY, encode = Vocabulary(TOKENIZER), TOKENIZER.encode
 
 
 def spelt(text):
@@ -61,13 +62,13 @@ def spelt(text):
     ids=lambda value: value[-30:],
 )
 def test_where_a_prompt_leaves_the_model(ending, place):
-    assert EnginePrompt(VOCABULARY, encode(TURN + ending)).place == place
+    assert EnginePrompt(TOKENIZER, encode(TURN + ending)).place == place
 
 
-def opens_after(output, ending="<think>\n", vocabulary=VOCABULARY):
+def opens_after(output, ending="<think>\n", tokenizer=TOKENIZER):
     """How many tokens of the output it takes to open the gate, if any do."""
     prompt = encode(TURN + ending)
-    gate, ids = Gate(EnginePrompt(vocabulary, prompt), ["f"]), prompt + output
+    gate, ids = Gate(EnginePrompt(tokenizer, prompt), ["f"]), prompt + output
     return next(
         (end + 1 - len(prompt) for end in range(len(prompt), len(ids)) if gate.is_open(ids[: end + 1], end)), None
     )
@@ -125,7 +126,7 @@ def test_drafts_that_are_taken_back_leave_no_trace(seed):
 
     ending, lead = rng.choice([("<think>\n", ""), ("", "<think>"), ("", "\n")])
     prompt, output = encode(TURN + ending), encode(lead) + some(6)
-    gate, done = Gate(EnginePrompt(VOCABULARY, prompt), ["f"]), 0
+    gate, done = Gate(EnginePrompt(TOKENIZER, prompt), ["f"]), 0
     while done < len(output):
         size = rng.randint(1, 4)
         for new in (some(1)[:9], output[done : done + size]):
@@ -137,7 +138,7 @@ def test_drafts_that_are_taken_back_leave_no_trace(seed):
 
 def test_each_token_is_decoded_a_bounded_number_of_times():
     tokenizer, output = Tokenizer(), encode(("Hm. " * 20 + " `</think>` ") * 40)
-    assert opens_after(output, vocabulary=Vocabulary(tokenizer)) is None
+    assert opens_after(output, tokenizer=tokenizer) is None
     assert tokenizer.decoded < 5 * len(output)
 
 

@@ -273,7 +273,7 @@ def test_half_a_turn_is_never_returned_in_silence(server, size, caplog, monkeypa
     assert (reply.content, reply.calls) == (f"Both.\n{BROKEN}", MADE)
     assert "malformed_call" in caplog.text and "Oban" not in caplog.text
     reply = server.chat(f"Hm.</think>{BROKEN}\n{CALL}", size, tools=TOOLS)
-    assert BROKEN in reply.content and (CALL in reply.content) + len(reply.calls) == 1
+    assert (reply.content, reply.calls) == (f"{BROKEN}\n{CALL}", [])
     tools = [{"type": "function", **each["function"]} for each in TOOLS]
     message, call = server.respond(f"{CALL}\n{BROKEN}", size, "content", tools=tools)
     assert (message["content"][0]["text"], call["name"]) == (BROKEN, "tide")
