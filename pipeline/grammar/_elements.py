@@ -10,9 +10,10 @@ from pipeline.grammar._order import Orders
 from pipeline.grammar._raw import RawValues
 from pipeline.grammar._rules import Segment
 from pipeline.grammar._shapes import Schemas, Shapes, ValueShape
-from pipeline.grammar._speller import Speller, verbatim
+from pipeline.grammar._speller import Speller
 from pipeline.grammar._values import Lexemes, Values, bare_key
 from stages.dialects import Elements
+from stages.dialects.templates import escaped
 from stages.values.schema import Schema
 
 
@@ -20,7 +21,7 @@ class ElementLexemes(Lexemes):
     def __init__(self, speller: Speller, orders: Orders, body: Elements) -> None:
         super().__init__(speller, orders, [body.prefix])
         self._body = body
-        self.leaves = RawValues(self, TagLayout(key="", closer=verbatim(body.prefix + "</"), reserved=(body.prefix,)))
+        self.leaves = RawValues(self, TagLayout(key="", closer=escaped(body.prefix + "</"), reserved=(body.prefix,)))
 
     def opening(self, mark: str) -> str:
         return ""

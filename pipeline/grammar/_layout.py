@@ -5,9 +5,10 @@ import re
 from attrs import evolve, frozen
 
 from pipeline.grammar._errors import GrammarError
-from pipeline.grammar._speller import filled, lead, leads, respaced, spelt, verbatim
+from pipeline.grammar._speller import filled, lead, leads, respaced, spelt
 from pipeline.grammar._text import CDATA
 from stages.dialects import BareObject, Call, Dialect, Elements, Envelope, Form, Headers, JsonObject, Tagged
+from stages.dialects.templates import escaped
 
 
 @frozen(kw_only=True)
@@ -68,6 +69,8 @@ def _of_form(form: Form) -> Layout:
     call = form.calls[0]
     if call.end and "{name}" in call.end[0]:
         raise GrammarError("each of its calls ends with the name of its tool")
+    if isinstance(call.body, Elements) and not call.body.prefix:
+        raise GrammarError("its arguments are elements with no prefix, so nothing tells their tags from a value's")
     gap = "\n" if isinstance(call.body, Tagged) and call.body.padded else "{gap}"
     opener = spelt(form.opener[0]) if form.opener else ""
     opened, closed = opener, f"{gap}{{choice}}{spelt(form.closer[0])}" if form.closer and opener else ""
@@ -84,7 +87,7 @@ def _of_form(form: Form) -> Layout:
         opened, heads, end, closed, between = "", [opened + head for head in heads], end + closed, "", None
 
     trigger = lead(opener or opened or heads[0])
-    size = len(verbatim(trigger))
+    size = len(escaped(trigger))
     return Layout(
         trigger=trigger,
         opened=opened[size:],
@@ -101,8 +104,8 @@ def _of_form(form: Form) -> Layout:
 def _head(call: Call, before: str) -> str:
     head, body = spelt(call.head), call.body
     if isinstance(body, Envelope):  # that is a head and an end around a JSON object
-        key = "{arguments}" if body == Envelope() else verbatim(body.arguments)
-        name = "{first_id}" * (body.name != "name") + f'"{verbatim(body.name)}":{{space}}"{{name}}"'
+        key = "{arguments}" if body == Envelope() else escaped(body.arguments)
+        name = "{first_id}" * (body.name != "name") + f'"{escaped(body.name)}":{{space}}"{{name}}"'
         return (before and "{indent}") + head + "{{{indent}" + name + f',{{indent}}"{key}":{{space}}'
     if "{name}" not in head:  # the name is part of the id
         head = head.replace("{id}", "functions.{name}:{_}")
@@ -113,7 +116,7 @@ def _head(call: Call, before: str) -> str:
 def _end(form: Form, call: Call, gap: str) -> str:
     end = spelt(call.end[0]) if call.end else ""
     if isinstance(call.body, Elements):  # a call closes as any element does, so its body has the start of that
-        return end.removeprefix(verbatim(call.body.prefix + "</"))
+        return end.removeprefix(escaped(call.body.prefix + "</"))
     end = end and gap + end
     return "{last_id}" * bool(form.keeps_id) + "{indent}}}" + end if isinstance(call.body, Envelope) else end
 
@@ -148,18 +151,18 @@ def _id_length(form: Form) -> int | None:
 def _of_messages(headers: Headers, special: tuple[str, ...]) -> Layout:
     """Each call is a message, so its head is a header and it has no trigger."""
     message = next(each for each in headers.message if each not in headers.reasoning + headers.content)
-    recipient = verbatim(f" {headers.recipient}{headers.namespace}") + "{name}" if headers.recipient else "{name}"
-    heads = [recipient + verbatim(message)]
+    recipient = escaped(f" {headers.recipient}{headers.namespace}") + "{name}" if headers.recipient else "{name}"
+    heads = [recipient + escaped(message)]
     if headers.channel:  # it may come before the recipient or after, and then the body's type may be stated
-        channel = verbatim(headers.channel + headers.content[-1])
+        channel = escaped(headers.channel + headers.content[-1])
         known = (headers.start, headers.channel, *headers.message, *headers.end)
-        types = ["", *(f"{{space}}{verbatim(token)}json" for token in ("", *special) if token not in known)]
+        types = ["", *(f"{{space}}{escaped(token)}json" for token in ("", *special) if token not in known)]
         routes = (channel + recipient, recipient + channel)
-        heads = [route + stated + verbatim(message) for route in routes for stated in types]
-    between = verbatim(headers.end[0] + headers.start + headers.role)
+        heads = [route + stated + escaped(message) for route in routes for stated in types]
+    between = escaped(headers.end[0] + headers.start + headers.role)
     if headers.forms:
         inner = _of_form(evolve(headers.forms[0], section=False))
-        heads = [head + verbatim(inner.trigger) + inner.heads[0] for head in heads]
+        heads = [head + escaped(inner.trigger) + inner.heads[0] for head in heads]
         return evolve(inner, trigger="", heads=tuple(heads), between=between)
     if not isinstance(headers.bodies[0], JsonObject):
         raise GrammarError("the arguments in its messages are not JSON")

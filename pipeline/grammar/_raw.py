@@ -70,10 +70,16 @@ class RawValues:
         if not_first not in self._strings:
             rules, tags = self._rules, self.tags
             text = FreeText(rules, self._lexemes.reserved)
-            more = text.more_with(tags.mid_line, not_after="\n") if tags.padding else text.more(*self._pair(text))
+            if tags.padding:
+                more = text.more_with(tags.mid_line, not_after="\n")
+            elif tags.has_cdata:  # outside that, the parser takes a tag or a last `<` for a slip
+                more = f"({text.more_ending()})?"
+            else:
+                more = text.more(*self._pair(text))
             value = f"{text.run} {more}"
             if not_first:
-                value = f"{rules.chars(BLANKS)}* ({text.start(not_chars=not_first)} {more})?"
+                start = text.start(not_chars=not_first + "<" * tags.has_cdata)
+                value = f"{rules.chars(BLANKS)}* ({start} {more})?"
             options = [rules.phrase(Loose(rules.lexeme("raw", value)), *self._closer)]
             if tags.has_cdata:
                 options.append(rules.phrase(Loose(cdata(rules)), *self._closer))

@@ -24,6 +24,9 @@ def reasoning(speller: Speller, dialect: Dialect, start: Start, trigger: str = "
     # An opener in mid-text would make a quotation of all up to the closer, and `<think>` does so in any dialect. One
     # that starts with a letter is left alone, since a tail at every such letter would be slow.
     words += leads(each.opener for each in (*known, THINK) if not each.opener[0].isalpha())
+    # Where reasoning is a message, the parser takes the marker of any other for the start of that.
+    own = [each for each in dialect.headers if closer.startswith(each.end)]
+    words += tuple(word for each in own for word in (each.start, *each.message))
     text = FreeText(rules, words)
     # The parser always takes these for quotations. Any other closer ends the reasoning.
     quotable = (closer, opener)

@@ -1,7 +1,8 @@
 """How a marker is written, worked out from the declaration that says how it is read.
 
 A declared marker is lenient: a space in it reads any blanks or none. `spelt` turns it into what chat templates write.
-A *spelt* marker is a format string. Its fields are the marker's own, and these, where templates differ:
+A *spelt* marker is a template in which a space is just that. Its fields are the marker's own, and these, where chat
+templates differ:
 
     {gap}       between two markers: up to two newlines
     {indent}    in JSON, where a line may break: newlines and an indent, or less
@@ -14,14 +15,17 @@ A *spelt* marker is a format string. Its fields are the marker's own, and these,
 
 import re
 from collections.abc import Iterable
-from string import Formatter, ascii_letters, digits
+from itertools import takewhile
+from string import ascii_letters, digits
 
 from pipeline.grammar._rules import Loose, Rules, Segment, either
+from stages.dialects.templates import pieces
 
 # What is written for a space, by what stands around it. Any other space is written as it is.
 _SPELLINGS = [
     (re.compile(r"(?<=[:{]) "), "{indent}"),
     (re.compile(r"(?<=[>\]]) (?=[<\[])| (?=```)"), "{gap}"),  # between two tags, or before a fence
+    (re.compile(r"(?<=\{name\}) (?=[A-Z][\w ]*:)"), "\n"),  # before a label, such as ReAct's `Action Input:`
     (re.compile(r"(?<=[>\]`]) | (?=[<\[:])"), ""),  # at the edge of a tag
 ]
 _BARE_ATTRIBUTE = re.compile(r"(?<= )(\w+=)(\{\w+\})")  # declared without quotes, so that either mark is read
@@ -36,24 +40,14 @@ def spelt(marker: str) -> str:
     return marker
 
 
-def verbatim(text: str) -> str:
-    """The spelt marker that is just this text."""
-    return text.replace("{", "{{").replace("}", "}}")
-
-
 def filled(marker: str, **fields: str) -> str:
     """The shortest text of a spelt marker, with these fields in it."""
     return marker.format_map(_SHORTEST | fields)
 
 
 def lead(marker: str) -> str:
-    """The text before the first field of a spelt marker."""
-    text = ""
-    for literal, field, _, _ in Formatter().parse(marker):
-        text += literal
-        if field is not None:
-            break
-    return text
+    """The text before the first field of a spelt marker, spaces included."""
+    return "".join(piece.text for piece in takewhile(lambda piece: piece.kind != "field", pieces(marker)))
 
 
 def leads(markers: Iterable[str]) -> tuple[str, ...]:
@@ -99,8 +93,7 @@ class Speller:
 
     def parts(self, marker: str, **fields: Segment) -> list[Segment]:
         known = self._fields | fields
-        items = Formatter().parse(marker)
-        return [part for text, field, _, _ in items for part in (text, known[field] if field else "") if part]
+        return list(filter(None, (known[text] if kind == "field" else text for kind, text in pieces(marker))))
 
     def phrase(self, marker: str, **fields: Segment) -> str:
         return self.rules.phrase(*self.parts(marker, **fields)) if marker else ""

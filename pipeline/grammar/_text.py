@@ -14,7 +14,7 @@ from pipeline.grammar._rules import Rules, either
 
 BLANKS = " \t\r\n"
 CDATA = "<![CDATA["
-_ALL_BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001))))  # as the parser has them
+ALL_BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001))))  # as the parser has them
 _CONTROLS = "".join(map(chr, range(32)))
 
 
@@ -45,6 +45,10 @@ class FreeText:
         options = [*tails, *(f"{insert} {self.run}" for insert in inserts)]
         return self._rules.lexeme("more", *options) + "*" if options else ""
 
+    def more_ending(self, not_in: str = "") -> str:
+        """What may follow the first run, up to a last character of a run that is `not_in` these."""
+        return f"{self.more(is_sealed=True)} {self.other_than(not_in)}"
+
     def more_with(self, words: Collection[str], not_after: str) -> str:
         """The same, where these words may stand after all, though only behind a character that is not `not_after`."""
         allowed = f"{self.other_than(not_after)} {either(*map(self._rules.literal, words))}"
@@ -56,7 +60,7 @@ class FreeText:
 
     def start(self, *, not_words: Collection[str] = (), not_chars: str = "") -> str:
         """The first run or tail of a text that starts with no blank, and with none of these."""
-        first = self.other_than(_ALL_BLANKS + not_chars + "".join(word[0] for word in not_words))
+        first = self.other_than(ALL_BLANKS + not_chars + "".join(word[0] for word in not_words))
         return either(f"{first} {self.run}", *self._tails(also=not_words, not_at=not_chars, are_sealed=True))
 
     def _stretches(self, word: str) -> list[str]:

@@ -4,7 +4,7 @@ from pipeline.grammar._layout import Layout, TagLayout
 from pipeline.grammar._reasoning import reasoning
 from pipeline.grammar._rules import Loose, Segment, either
 from pipeline.grammar._speller import Speller, filled, leads, spelt
-from pipeline.grammar._text import BLANKS, FreeText
+from pipeline.grammar._text import ALL_BLANKS, BLANKS, FreeText
 from stages.dialects import AUTO, Dialect
 from stages.options import Start
 
@@ -85,7 +85,9 @@ class Turn:
         """For a dialect whose output is messages, each with a header that says what it is. Calls come last."""
         rules, headers = self._rules, self._dialect.headers[0]
         markup = [headers.start, headers.channel, *headers.message, *headers.end]
-        text, onward = Loose(FreeText(rules, filter(None, markup)).any()), headers.end[0] + headers.start + headers.role
+        free, onward = FreeText(rules, filter(None, markup)), headers.end[0] + headers.start + headers.role
+        # Models write the next header right behind their text. After a blank, the parser may take it for a mention.
+        text, glued = Loose(free.any()), Loose(f"({free.run} {free.more_ending(not_in=ALL_BLANKS)})?")
 
         def header(route: str) -> str:
             if route in headers.message:
@@ -93,12 +95,12 @@ class Turn:
             return (headers.channel or f" {headers.recipient}") + route + headers.message[0]
 
         routes = headers.reasoning + (() if must_call else headers.content)
-        messages = [rules.phrase(header(route), text, onward) for route in routes]
+        messages = [rules.phrase(header(route), glued, onward) for route in routes]
         ends = rules.rule("end", *map(rules.phrase, headers.end))
         last = [f"{calls} {ends}?"]
         for route in () if must_call else headers.content:
             last += [rules.phrase(header(route), text, end) for end in ("", *headers.end)]
         # The prompt has written the start of the first header, or the whole of it if it has opened reasoning.
         is_open = self._start == "reasoning"
-        first = rules.phrase(text, onward) if is_open else f"{rules.phrase(headers.start + headers.role)}?"
+        first = rules.phrase(glued, onward) if is_open else f"{rules.phrase(headers.start + headers.role)}?"
         return " ".join([first, *([f"{either(*messages)}*"] if messages else []), either(*last)])

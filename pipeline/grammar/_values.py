@@ -10,8 +10,9 @@ from pipeline.grammar._errors import GrammarError
 from pipeline.grammar._order import Member, Orders
 from pipeline.grammar._rules import Loose, Segment, either
 from pipeline.grammar._shapes import ArrayShape, Constant, ObjectShape, Schemas, Shapes, ValueShape, identity
-from pipeline.grammar._speller import Speller, verbatim
+from pipeline.grammar._speller import Speller
 from pipeline.grammar._text import FreeText, json_string
+from stages.dialects.templates import escaped
 from stages.values import strict_json
 
 # Bounded, so that every number is finite and a model cannot go on with digits for ever.
@@ -34,10 +35,10 @@ class Lexemes:
         return self.opening(",")
 
     def opening(self, mark: str) -> str:
-        return self.speller.phrase(verbatim(mark) + "{indent}")
+        return self.speller.phrase(escaped(mark) + "{indent}")
 
     def closing(self, bracket: str) -> str:
-        return self.rules.closing(self.speller.phrase("{indent}" + verbatim(bracket)))
+        return self.rules.closing(self.speller.phrase("{indent}" + escaped(bracket)))
 
     @cached_property
     def integer(self) -> str:

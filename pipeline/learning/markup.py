@@ -11,6 +11,7 @@ from difflib import SequenceMatcher
 
 from pipeline.learning.errors import Refused
 from pipeline.learning.sentinels import FIELDS
+from stages.dialects.templates import escaped
 
 
 def _signs(*categories: str) -> str:
@@ -134,7 +135,7 @@ def marker(text: str) -> str:
     text = re.sub(r"(?<=[>\]])\s+(?=[<\[])|(?<=>)(?=<)|\s+(?=```)|[^\S\n]\s*", " ", text)
     if len(text) > _LONGEST:
         raise Refused(f"{text[:60]!r}... is too long for a marker")
-    text = text.replace("{", "{{").replace("}", "}}")
+    text = escaped(text)
     for sentinel, field in FIELDS.items():
         text = text.replace(sentinel, field)
     return text

@@ -14,7 +14,7 @@ from tests.learning.turns import CALLS, REASONING, TEXT, TOOLS, assert_read_back
 from tests.pipeline.grammar.engine import NOTATIONS, acceptor
 from tests.rendering import tool
 
-# No declaration reads Larch's `<path>a</path>` yet: `Elements` needs a prefix.
+# Larch is refused, since the parser does not read a tag in an element's JSON string as data.
 SIX = [name for name in WHOLE if name != "larch"]
 SOURCES = {name: WHOLE[name] for name in SIX} | {name: parts.source for name, parts in READABLE.items()}
 

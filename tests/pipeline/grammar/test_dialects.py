@@ -6,8 +6,9 @@ from functools import cache
 
 import pytest
 
+import pipeline
 from pipeline import grammar
-from stages.dialects import DIALECTS
+from stages.dialects import DIALECTS, Call, Dialect, Elements, Form
 from tests.pipeline.grammar import strict, walks
 from tests.pipeline.grammar.engine import NOTATIONS, acceptor, tool
 from tests.rendering import STYLES
@@ -18,7 +19,7 @@ PYTHON = {"llama-python", "llama-4", "lfm2", "olmo3"}
 # No prompt shows that a model will write one of these, so the grammar asks for its family's usual form.
 UNSHOWN = {"bare-json", "bare-json-list", "bracket-bare", "invoke-bare", "deepseek-doubled-bars", "longcat-tagged"}
 UNSHOWN |= {"gigachat-3", "intern-s1", "granite-3.1", "beam", "functiongemma-quoted", "harmony-stripped", "functionary"}
-UNSHOWN |= {"invoke-namespaced", "react", "tool-tags"}
+UNSHOWN |= {"invoke-namespaced", "tool-tags"}
 
 
 def by_turns(names):
@@ -30,26 +31,52 @@ def test_the_parser_reads_back_a_walk(name, notation):
     assert walks.run(name, 0, walks.Guidance, notation, count=1)
 
 
-def parser_fault(reason, *case):
-    return pytest.param(*case, marks=pytest.mark.xfail(strict=True, raises=AssertionError, reason=reason))
-
-
 PING = "<|end|><|start|>assistant<|channel|>commentary to=functions.ping<|message|>{}"
+SOLAR = "<|end|><|begin|>assistant" + STYLES["solar"].calls([("ping", {})])
+MINICPM = '</think><function name="tide"><param name="port">{}</param></function>'
+
+
+@pytest.mark.parametrize("notation", NOTATIONS)
+@pytest.mark.parametrize(
+    ("dialect", "allowed", "barred"),
+    [
+        ("harmony", f"Hm.{PING}{PING}", f"```\n{PING}{PING}"),
+        ("harmony", f"x < 5{PING}{PING}", f"x < 5\xa0{PING}{PING}"),
+        ("solar", f"<|tool|>{SOLAR}", f"<|tool_calls|>{SOLAR}"),
+        ("minicpm", MINICPM.format("<![CDATA[a<]]>"), MINICPM.format("a<")),
+        ("minicpm", MINICPM.format("<b>a</b>"), MINICPM.format('a<param name="b">1</param>')),
+        ("glm", "Hm. </think><tool_call>ping</tool_call>", "Hm.<think></think><tool_call>ping</tool_call>"),
+    ],
+)
+def test_what_the_parser_would_read_otherwise_is_barred(notation, dialect, allowed, barred):
+    accepts = acceptor(notation(TOOLS, dialect=dialect, start="reasoning"))
+    assert accepts(allowed) and not accepts(barred)
+    strict.check(allowed, TOOLS, dialect, "reasoning")
 
 
 @pytest.mark.parametrize(
     ("dialect", "text"),
     [
-        ("harmony", f"Hm.{PING}{PING}"),
-        parser_fault("an open fence puts the end of a message in doubt", "harmony", f"```\n{PING}{PING}"),
-        ("glm", "Hm. </think><tool_call>ping</tool_call>"),
-        parser_fault("the only closer is left in its blockquote", "glm", "> </think><tool_call>ping</tool_call>"),
+        ("glm", "> </think><tool_call>ping</tool_call>"),
+        ("harmony", f"```\nHm.{PING}{PING}"),
     ],
 )
-def test_the_smallest_walks_that_have_lost_a_call(dialect, text):
-    if not acceptor(grammar.gbnf(TOOLS, dialect=dialect, start="reasoning"))(text):
-        pytest.fail("it is no walk")
-    strict.check(text, TOOLS, dialect, "reasoning")
+def test_a_call_that_is_allowed_and_not_returned_leaves_a_note(dialect, text):
+    """The manual lists these."""
+    assert acceptor(grammar.gbnf(TOOLS, dialect=dialect, start="reasoning"))(text)
+    message = pipeline.parse(text, tools=TOOLS, dialect=dialect, start="reasoning", finish="stop")
+    assert "quoted_call" in [each.kind for each in message.notes]
+
+
+def test_a_react_call_has_its_input_on_a_new_line():
+    accepts = acceptor(grammar.gbnf(TOOLS, dialect="react", start="content"))
+    assert accepts("Action: ping\nAction Input: {}") and not accepts("Action: ping Action Input: {}")
+
+
+def test_elements_with_no_prefix_have_no_grammar():
+    form = Form(calls=[Call(head='<perform action="{name}">', body=Elements(), end="</perform>")])
+    with pytest.raises(grammar.GrammarError, match="dialect 'mine': its arguments are elements with no prefix"):
+        grammar.gbnf(TOOLS, dialect=Dialect(name="mine", forms=[form]))
 
 
 @pytest.mark.parametrize("notation", NOTATIONS)
