@@ -5,7 +5,9 @@ import itertools
 import pytest
 
 from pipeline import grammar
+from pipeline.learning import dialect_for_template
 from stages.dialects import DIALECTS
+from tests.learning.invented import WHOLE
 from tests.pipeline.grammar import walks
 from tests.pipeline.grammar.engine import WRITERS, tool
 
@@ -43,6 +45,13 @@ class Xgrammar:
 )
 def test_the_parser_reads_back_many_walks(name, engine, notation):
     assert [call for seed in range(10) for call in walks.run(name, seed, engine, notation, count=3)]
+
+
+@pytest.mark.parametrize("name", ["heron", "juniper", "ochre", "tundra"])
+@pytest.mark.parametrize(("engine", "notation"), [(Xgrammar, grammar.gbnf), (walks.Guidance, grammar.lark)])
+def test_the_parser_reads_back_the_walks_of_a_learnt_dialect(name, engine, notation):
+    dialect = dialect_for_template(WHOLE[name])
+    assert [call for seed in range(10) for call in walks.run(name, seed, engine, notation, 3, dialect=dialect)]
 
 
 @pytest.mark.parametrize("dialect", WRITERS)

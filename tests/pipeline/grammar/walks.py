@@ -129,9 +129,9 @@ def walk(engine, vocabulary, rng, lead="", is_eager=False):
         data += vocabulary.tokens[token]
 
 
-def run(name, seed, engine, notation, count, vocabulary=None):
+def run(name, seed, engine, notation, count, vocabulary=None, dialect=None):
     """Check `count` walks through the grammar of one random request. Returns the calls that they made."""
-    rng, dialect = random.Random(f"{name} {seed}"), GENERATIONS[name]
+    rng, dialect = random.Random(f"{name} {seed}"), dialect or GENERATIONS[name]
     tools, layout = schemas.random_tools(rng, dialect), layout_of(dialect)
     start = rng.choice(("reasoning", "content", "unknown")[not dialect.think :])
     is_forced = rng.random() < 0.75 or not (layout.is_reserved and layout.trigger)
