@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Callable
-from typing import IO, Any, TypeVar
+from typing import IO, Any, TypeVar, get_args
 
 import click
 
 from pipeline._loading import load
 from pipeline.cli.terminal import inert
 from stages.dialects import DIALECTS, Dialect
+from stages.items import Reason
 from stages.tools import Tools
 
 CommandFunction = TypeVar("CommandFunction", bound=Callable[..., Any])
@@ -89,8 +90,9 @@ def parsing_options(command: CommandFunction) -> CommandFunction:
         click.option("--json", "as_json", is_flag=True, help="Print an OpenAI assistant message."),
         click.option(
             "--finish",
-            type=click.Choice(["stop", "length"]),
-            help="Whether the model ended its turn or was cut off.  [default: not known]",
+            type=click.Choice([word for words in get_args(Reason) for word in get_args(words)]),
+            metavar="[stop|length]",
+            help="Whether the model ended its turn or was cut off. An API's own word will do.  [default: not known]",
         ),
         click.option(
             "--start",
