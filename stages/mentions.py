@@ -16,7 +16,18 @@ REACH: Final = 200
 # Each mark that opens a quotation inside a paragraph, with the one that closes it. A run of backticks closes itself.
 # Add a pair here, and every test knows it.
 QUOTES: Final[dict[str, str]] = {
-    **dict(zip("\"“「«„'‘『‹＂”»", "\"”」»“'’』›＂”«", strict=True)),
+    '"': '"',
+    "'": "'",
+    "“": "”",
+    "‘": "’",
+    "„": "“",
+    "”": "”",
+    "«": "»",
+    "»": "«",
+    "‹": "›",
+    "「": "」",
+    "『": "』",
+    "＂": "＂",
     "**": "**",
     "<!--": "-->",
 }

@@ -366,7 +366,7 @@ def _is_mention(marker: Marker) -> bool:
     setting = marker.setting
     if marker.kind == "discard":
         return marker.mention not in ("", "phrase")
-    if marker.mention or marker.kind == "closer":
+    if marker.mention:
         return True
     return not setting.starts_line() and (
         marker.kind == "result" or setting.is_in_sentence() or leads_in(setting.before.rstrip())

@@ -14,6 +14,7 @@ from stages.scanner._calls import InCall
 from stages.scanner._open_call import OpenCall, name_in
 from stages.scanner._remains import Remains
 from stages.scanner._scan import Next, Scan
+from stages.syntax.choice import Match, Option
 from stages.syntax.forms import Opening
 from stages.syntax.headers import Header, Messages
 from stages.syntax.wait import NEXT_DELTA, Wait
@@ -24,22 +25,18 @@ _LONGEST: Final = 512  # of a header. A longer one is text
 def meet_header(scan: Scan, messages: Messages, start: int, begin: int, is_first: bool) -> Next | None:
     """The markup starts at the index `start`, and the header itself at `begin`. None means that it is text."""
     buffer, text = scan.buffer, scan.buffer.text
-    if buffer.base + start < scan.quiet_until:
-        return None
     found = re.compile(messages.header_end).search(text, begin, begin + _LONGEST)
-    if found is None and len(text) >= begin + _LONGEST:
+    if buffer.base + start < scan.quiet_until or (found is None and len(text) >= begin + _LONGEST):
         return None
     if found is None and not buffer.finished:
         return NEXT_DELTA
-    setting = scan.setting(start)
-    end = len(text) if found is None else found.end() if found[1] else found.start()
-    header = messages.read(text[begin:end], (found and found[1]) or "")
+    marker = "" if found is None else found[1] or ""  # that starts the body
+    end = len(text) if found is None else found.start() + len(marker)
+    setting, header = scan.setting(start), messages.read(text[begin:end], marker)
     mention = ("block" if scan.unsure else "") if is_first else _mention(scan, setting, header, end)
     if mention is None:
         return NEXT_DELTA
-    if not (mention or is_first) and scan.is_spelt(text[start:end], buffer.base + start):
-        mention = "foreign"
-    if found is None or not found[1]:
+    if not marker:
         return _no_body(scan, messages, header, begin, end, mention)
     if scan.has_called and not mention and messages.is_of_another_role(text[begin:end]):
         scan.mark("result", end, Setting(setting.gap()))
@@ -61,6 +58,8 @@ def _enter(scan: Scan, messages: Messages, thinking: bool) -> None:
 def _mention(scan: Scan, setting: Setting, header: Header, end: int) -> Mention | None:
     """A call has quote marks of its own, so only what stands before it can tell. A real one is glued to the text."""
     buffer = scan.buffer
+    if scan.is_spelt(buffer.text[buffer.pos : end], buffer.offset()):
+        return "foreign"
     if header.kind == "call":
         is_quoted = setting.is_in_quotation() and not Setting(setting.before, setting.margin).is_in_blockquote()
         is_led_up_to = bool(setting.gap()) and (ends_phrase(setting.before) or not is_finished(setting.before))
@@ -119,12 +118,15 @@ def _call(scan: Scan, messages: Messages, header: Header, setting: Setting, end:
     if match is None:
         is_cut_off = buffer.finished and calls.unfinished(buffer.text, end) is not None
         return _broken(scan, messages, header, setting, end, "cut_off_call" if is_cut_off else "malformed_call")
-    option = calls.option(match)
+    return _open(scan, calls.option(match), match, setting, header.recipient)
+
+
+def _open(scan: Scan, option: Option, match: Match, setting: Setting, recipient: str) -> Next:
     opening: Opening = option.label
-    buffer.hold(buffer.pos)
-    head = Opened(buffer.offset(), setting, opening.shape.form, False)
-    call = OpenCall(scan, opening.shape, opening.wrapped or not opening.shape.form.opener, head, header.recipient)
-    return InCall(call).open(scan, option, match, name_in(option, match, tools) or header.recipient)
+    scan.buffer.hold(scan.buffer.pos)
+    head = Opened(scan.buffer.offset(), setting, opening.shape.form, False)
+    call = OpenCall(scan, opening.shape, opening.wrapped or not opening.shape.form.opener, head, recipient)
+    return InCall(call).open(scan, option, match, name_in(option, match, scan.tools) or recipient)
 
 
 def _broken(scan: Scan, messages: Messages, header: Header, setting: Setting, end: int, why: NoteKind) -> Next:

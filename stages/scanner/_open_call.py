@@ -115,6 +115,7 @@ class OpenCall:
     def give_back(self, why: NoteKind | None) -> State:
         """It was no call, and is read again as prose. No other call is looked for before `pos`."""
         scan, buffer, head = self.scan, self.scan.buffer, self.head
+        why = why or (None if head.form.plain else "stray_opener")
         scan.out.append(Withdrawn(head))
         if why is not None:
             scan.out.append(Note(why, head.offset, buffer.since(head.offset), (), False, head.name))

@@ -28,10 +28,9 @@ def after_break(call: OpenCall, why: NoteKind | None, body_offset: int, unsure_f
         scan.quiet_until = buffer.offset()
     scan.met_dead_end |= is_cut_off
     buffer.rewind(unsure_from)
-    if why is None or is_mention or is_cut_off or scan.is_surely_thinking():
-        is_noted = bool(head.name) and (is_cut or not is_example)
-        return call.give_back(why if why and is_noted else None if head.form.plain else "stray_opener")
-    return Remains(call, why, bool(head.name) and not is_example, then)
+    if why is not None and not (is_mention or is_cut_off or scan.is_surely_thinking()):
+        return Remains(call, why, bool(head.name) and not is_example, then)
+    return call.give_back(why if head.name and (is_cut or not is_example) else None)
 
 
 def _is_mention(call: OpenCall, body: str, unsure_from: int, is_cut: bool) -> bool:
@@ -108,4 +107,4 @@ class Remains(State):
 
     def _give_back(self) -> State:
         self._call.scan.buffer.rewind(self._start)
-        return self._call.give_back(None if self._call.head.form.plain else "stray_opener")
+        return self._call.give_back(None)

@@ -67,6 +67,7 @@ EXAMPLES = {
         *both("Look.\n§", **THINKING),
         *both("Look.\n§", **THINKING, **UNSTATED),
         *both("```\n§"),
+        *both("```\nIt is time to look now.</think>§", **THINKING),
         *both("So:\n\n    §"),
         *both("Look.\n**Next action:** §"),
         *both("Look.\n§\n<tool_response>a"),
