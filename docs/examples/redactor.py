@@ -34,7 +34,7 @@ class Redact:
             return [replace(item, raw=hidden(item.raw), calls=calls, tool=hidden(item.tool))]
         if isinstance(item, stages.ReasoningEnded):
             return [*self.release(stages.ReasoningDelta), item]
-        if isinstance(item, stages.Finished):
+        if isinstance(item, (stages.ToolCall, stages.CallDelta, stages.Finished)):
             return [*self.release(stages.ReasoningDelta), *self.release(stages.ContentDelta), item]
         return [item]
 
