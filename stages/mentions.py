@@ -297,14 +297,13 @@ _DISOWNING: Final = re.compile(
     r"\b(?:inject(?:ed|ion)|malicious|attacker|dangerous|unsafe|ignored it|as follows|call format|an example of)"
     r"|\b(?:looks? like(?: this)?|example)\W*$|\b(?:for|an) example\b(?! \w)|\bexample only"
     r"|(?:\bnot|\bnever|\bcannot|n['’]t) (?:run|send|follow|execute|obey)"
-    r"|注入|恶意|示例|例如|调用格式|(?:不|不会|不要|没有)执行|実行しません|위험|예시|пример вызова",
-    re.IGNORECASE,
+    r"|注入|恶意|示例|例如|调用格式|(?:不|不会|不要|没有)执行|実行しません|위험|예시|пример вызова"
 )
 
 
 def disowns(prose: str) -> bool:
     """Whether a line beside a call speaks of it as an example, an attack, or something that is not to run."""
-    return _DISOWNING.search(prose) is not None
+    return _DISOWNING.search(prose.lower()) is not None
 
 
 # The conversation

@@ -20,7 +20,7 @@ from typing import Literal
 from attrs import evolve
 
 from stages.dialects import AUTO, DIALECTS, Dialect, Sign, Think, Turns, resolve
-from stages.dialects.templates import lead, regex
+from stages.dialects.templates import lead, regex, trail
 from stages.mentions import REACH, Setting, mention_of
 
 _EDGE = 200  # characters at either end of a prompt: enough for its first marker, and for its generation prompt
@@ -35,6 +35,12 @@ for _dialect in DIALECTS.values():
     for _sign in _dialect.signs:
         _SIGNS.setdefault(_sign.turns, []).append((_dialect, _sign))
 _THINKS = tuple(dict.fromkeys(think for dialect in DIALECTS.values() for think in dialect.think))
+# Some templates begin with the system text itself, so the start of their prompts proves nothing.
+_UNMARKED = [turns for turns in _SIGNS if not turns.system]
+# The literal text at either end of a marker is quick to look for, and rules most markers out.
+_FIRSTS = [(lead(marker), turns) for turns in _SIGNS for marker in turns.system + turns.user]
+_LASTS = [(tuple(map(trail, turns.assistant)), turns) for turns in _SIGNS]
+_THINK_MARKERS = [(trail(marker), marker) for think in _THINKS for marker in (think.opener, *think.closer)]
 
 
 def dialect_of(prompt_or_template: str) -> Dialect | None:
@@ -101,12 +107,12 @@ def _opening(markers: Iterable[str], text: str) -> re.Match[str] | None:
 
 def _last_turn(text: str) -> tuple[Turns | None, str]:
     """How the prompt marks its turns, and what it has already written of the model's turn."""
-    opens = {turns: found.start() for turns in _SIGNS if (found := _opening(turns.system + turns.user, text))}
+    head = text[:_EDGE]
+    likely = dict.fromkeys([turns for first, turns in _FIRSTS if first in head])
+    opens = {turns: found.start() for turns in likely if (found := _opening(turns.system + turns.user, text))}
     at_head, at_tail = sorted(opens, key=opens.__getitem__), _generation_prompts(text[-_EDGE:])
-    # Some templates begin with the system text itself, so the start of their prompts proves nothing.
-    unmarked = [turns for turns in _SIGNS if not turns.system]
-    at_both = [turns for turns in at_head + unmarked if turns in at_tail]
-    prefilled = [] if _OPENS_TURN.search(text[-_EDGE:]) else unmarked
+    at_both = [turns for turns in at_head + _UNMARKED if turns in at_tail]
+    prefilled = [] if at_both or _OPENS_TURN.search(text[-_EDGE:]) else _UNMARKED
     for turns in at_both + at_head + at_tail + prefilled:
         start = max(len(text) - _EDGE, 0) if turns in at_tail else 0
         if opener := _last(turns.assistant, text, start):
@@ -117,9 +123,9 @@ def _last_turn(text: str) -> tuple[Turns | None, str]:
 
 def _generation_prompts(tail: str) -> list[Turns]:
     """The ways of marking turns in which this text ends by opening the model's turn. Think markers may follow that."""
-    if found := [turns for turns in _SIGNS if ending(turns.assistant, tail)]:
+    if found := [turns for lasts, turns in _LASTS if tail.endswith(lasts) and ending(turns.assistant, tail)]:
         return found
-    think = ending((marker for think in _THINKS for marker in (think.opener, *think.closer)), tail)
+    think = ending([marker for last, marker in _THINK_MARKERS if tail.endswith(last)], tail)
     return _generation_prompts(tail[: think.start()].rstrip()) if think else []
 
 

@@ -30,10 +30,17 @@ def pieces(template: str) -> tuple[Piece, ...]:
     return tuple(found)
 
 
+@lru_cache(maxsize=4096)
 def lead(template: str) -> str:
     """The literal text that a template starts with, or "" if it starts with blanks or a field."""
     found = pieces(template)
     return found[0].text if found and found[0].kind == "text" else ""
+
+
+def trail(template: str) -> str:
+    """The same for its end."""
+    found = pieces(template)
+    return found[-1].text if found and found[-1].kind == "text" else ""
 
 
 def spelt(template: str, blanks: str = " ", **fields: str) -> str:
