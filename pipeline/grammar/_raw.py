@@ -73,7 +73,7 @@ class RawValues:
             if tags.padding:
                 more = text.more_with(tags.mid_line, not_after="\n")
             elif tags.has_cdata:  # outside that, the parser takes a tag or a last `<` for a slip
-                more = f"({text.more_ending()})?"
+                more = text.more_without_last("<")
             else:
                 more = text.more(*self._pair(text))
             value = f"{text.run} {more}"

@@ -45,9 +45,14 @@ class FreeText:
         options = [*tails, *(f"{insert} {self.run}" for insert in inserts)]
         return self._rules.lexeme("more", *options) + "*" if options else ""
 
-    def more_ending(self, not_in: str = "") -> str:
+    def more_ending(self, not_in: str) -> str:
         """What may follow the first run, up to a last character of a run that is `not_in` these."""
         return f"{self.more(is_sealed=True)} {self.other_than(not_in)}"
+
+    def more_without_last(self, first: str) -> str:
+        """Tails that do not end in this `first` character of a word. xgrammar is ten times slower on `more_ending`."""
+        tails = (f"{self._rules.literal(first)}* {tail}" for tail in self._tails(not_alone=first))
+        return self._rules.lexeme("more", *tails) + "*"
 
     def more_with(self, words: Collection[str], not_after: str) -> str:
         """The same, where these words may stand after all, though only behind a character that is not `not_after`."""
@@ -72,11 +77,13 @@ class FreeText:
         cut = {self._stretches(word)[0] for word in words}
         return sorted(word for word in cut if not any(word != other and word.startswith(other) for other in cut))
 
-    def _tails(self, *, also: Iterable[str] = (), not_at: str = "", are_sealed: bool = False) -> list[str]:
+    def _tails(
+        self, *, also: Iterable[str] = (), not_at: str = "", not_alone: str = "", are_sealed: bool = False
+    ) -> list[str]:
         """A tail may stop partway through a word, since the next starts afresh. If they `are_sealed`, none stops
         where a word lacks only its last character."""
         words = self._cut([*self._words, *also])
-        unfinished, options = {word[:-1] for word in words if are_sealed}, []
+        unfinished, options = {word[:-1] for word in words if are_sealed} | {not_alone}, []
         for start in sorted({word[:size] for word in words if word[0] not in not_at for size in range(1, len(word))}):
             onward = (word[len(start)] for word in words if word.startswith(start))
             literal = self._rules.literal(start)

@@ -44,7 +44,7 @@ MINICPM = '</think><function name="tide"><param name="port">{}</param></function
         ("harmony", f"x < 5{PING}{PING}", f"x < 5\xa0{PING}{PING}"),
         ("solar", f"<|tool|>{SOLAR}", f"<|tool_calls|>{SOLAR}"),
         ("minicpm", MINICPM.format("<![CDATA[a<]]>"), MINICPM.format("a<")),
-        ("minicpm", MINICPM.format("<b>a</b>"), MINICPM.format('a<param name="b">1</param>')),
+        ("minicpm", MINICPM.format("<<b>a</"), MINICPM.format('a<param name="b">1</param>')),
         ("glm", "Hm. </think><tool_call>ping</tool_call>", "Hm.<think></think><tool_call>ping</tool_call>"),
     ],
 )
