@@ -133,22 +133,41 @@ def test_ollama_is_forced_only_to_the_tool_that_failed(tmp_path):
         assert ask(gateway, **ASKED).calls == MADE
 
 
-@pytest.mark.parametrize(
-    ("text", "more", "error"),
-    [
-        ("Shall I go ahead?\n<tool_call>\n</tool_call>", "", False),
-        ("A call begins with <tool_call> and a name.", "", False),
-        (hermes("refund", {"n": 8}), "PARSER qwen3-coder", True),
-        ("<tool_call>\n<function=refund>\n<parameter=n>\n8\n</function>\n</tool_call>", "PARSER qwen3-coder", True),
-    ],
-    ids=["empty wrapper", "mention", "JSON for XML", "no closer"],
-)
-@pytest.mark.parametrize("before", ["", "Well.\n<think>"])
-def test_ollama_is_never_made_to_invent_a_call(text, more, error, before, tmp_path):
-    model = parrot(tmp_path, before + text, json.dumps({"name": "order", "arguments": {"n": 8}}), special=["<think>"])
+def from_ollama(text, folder, more=""):
+    """Under a JSON schema the model would write another call. Chunks end at the few words that are tokens."""
+    model = parrot(
+        folder,
+        text,
+        json.dumps({"name": "order", "arguments": {"n": 8}}),
+        special=["So:", "'name'", "'refund'", "'arguments'", "'n'"],
+    )
     with programs.ollama(model, more) as (url, _), programs.gateway(url, "--stall-timeout", "5") as gateway:
-        reply = ask(gateway, **ASKED)
-    assert reply.calls == [] and ("unreadable_call" in reply.error if error else reply.content and not reply.error)
+        return ask(gateway, **ASKED)
+
+
+@pytest.mark.parametrize(
+    "text", ["Shall I go ahead?\n<tool_call>\n</tool_call>", "A call begins with <tool_call> and a name."]
+)
+def test_ollama_is_never_made_to_invent_a_call(text, tmp_path):
+    reply = from_ollama(text, tmp_path)
+    assert (reply.error, reply.calls) == (None, []) and reply.content.startswith(text[:17])
+
+
+def test_a_call_that_ollama_swallows_is_read_from_its_raw_text(tmp_path):
+    reply = from_ollama("<tool_call>\n{'name': 'refund', 'arguments': {'n': 8}}\n</tool_call>", tmp_path)
+    assert reply.calls == MADE
+
+
+@pytest.mark.parametrize("before", ["", "Well. So:\n"], ids=["as a status", "in the stream"])
+@pytest.mark.parametrize(
+    "text",
+    [hermes("refund", {"n": 8}), "<tool_call>\n<function=refund>\n<parameter=n>\n8\n</function>\n</tool_call>"],
+    ids=["JSON for XML", "no closer"],
+)
+def test_a_call_that_fails_ollamas_parser_is_read_from_its_raw_text(text, before, tmp_path):
+    """After such an error, Ollama 0.24 often answers no further request. Then the error stands."""
+    reply = from_ollama(before + text, tmp_path, "PARSER qwen3-coder")
+    assert reply.calls == MADE or (not reply.calls and "own parser failed" in reply.error)
 
 
 def test_a_prompt_that_ollama_truncates_is_counted_whole_and_noted(tmp_path):

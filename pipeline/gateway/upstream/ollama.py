@@ -52,8 +52,8 @@ class Ollama(Server):
     def explained(self, failure: Failure, request: Request) -> Failure:
         """Once a stream has begun, it does not say what its error was. It only ends with no finish reason."""
         if request.functions and (failure.code == "upstream_unfinished" or _BAD_CALL.search(failure.message)):
-            cause = "unreadable_call: the upstream's own parser failed"
-            return CallThrownAway(502, f"{cause} ({failure.message})", {"code": "unreadable_call"}, cause=cause)
+            said, code = "the upstream's own parser failed", "unreadable_call"
+            return CallThrownAway(502, f"{said} ({failure.message})", {"code": code}, cause=f"{code}: {said}")
         return failure
 
     def wordings(self, request: Request, known: Groundwork) -> list[Wording]:
