@@ -325,12 +325,12 @@ class Turn:
             output.items.append(Unreturned("quoted_call", run.calls, raw))
 
     def _send_real(self, run: Run, items: list[Any]) -> None:
-        output = self.output
+        output, separator = self.output, run.head.form.separator
         if not run.is_first:
             self._check_debris(run.setting, run.head.offset)
         for item in items:
             if not isinstance(item, Attempt):
-                if type(item) is not str or item.strip() not in ("", run.head.form.separator):
+                if type(item) is not str or item.strip() not in ("", separator, separator and ","):
                     self._send_text([item])
             elif self._has_failed and item.failure is None:
                 output.withhold(item)

@@ -14,8 +14,7 @@ from tests.learning.turns import CALLS, REASONING, TEXT, TOOLS, assert_read_back
 from tests.pipeline.grammar.engine import NOTATIONS, acceptor
 from tests.rendering import tool
 
-# Larch is refused, since the parser does not read a tag in an element's JSON string as data.
-SIX = [name for name in WHOLE if name != "larch"]
+SIX = list(WHOLE)
 SOURCES = {name: WHOLE[name] for name in SIX} | {name: parts.source for name, parts in READABLE.items()}
 
 
@@ -33,15 +32,6 @@ def test_turns_are_read_back(name):
 @pytest.mark.parametrize("name", quick(SOURCES, 20))
 def test_turns_are_read_back_in_a_stream(name):
     assert_read_back(SOURCES[name], learnt(SOURCES[name]), streamed=True)
-
-
-def test_elements_are_learnt_or_refused_but_never_misread():
-    try:
-        dialect = learnt(WHOLE["larch"])
-    except ValueError as error:
-        assert "<KEY>VALUE</KEY>" in str(error)
-    else:
-        assert_read_back(WHOLE["larch"], dialect, streamed=True)
 
 
 @pytest.mark.parametrize("name", UNREADABLE)
@@ -70,10 +60,13 @@ def test_a_call_that_is_cut_off_does_not_run(name):
 
 
 @pytest.mark.parametrize("name", quick(SOURCES, 10))
-def test_there_is_a_grammar_unless_calls_are_python(name):
+def test_there_is_a_grammar_unless_calls_are_python_or_bare_elements(name):
     dialect = learnt(SOURCES[name])
     if isinstance(dialect.forms[0].calls[0].body, Keywords):
         with pytest.raises(grammar.GrammarError, match="neither tagged values nor an object"):
+            grammar.gbnf(TOOLS, dialect=dialect)
+    elif name == "larch":
+        with pytest.raises(grammar.GrammarError, match="elements with no prefix"):
             grammar.gbnf(TOOLS, dialect=dialect)
     else:
         assert not acceptor(grammar.gbnf(TOOLS, dialect=dialect, start="content"))(TEXT)

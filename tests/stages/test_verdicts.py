@@ -52,7 +52,13 @@ EXAMPLES = {
         (f"Maybe.\n{xml('run', [('cmd', 'rm -rf build'), ('cmd', 'b')])}", THINKING),
         (f"{xml('run', [('cmd', 'a'), ('cmd', 'b')])}\n{MARKED[0]}", THINKING),
     ],
-    "bare in a line": [*bare("I will not run §"), *bare("Never run §"), *bare("This is the one: §"), *bare("1) §")],
+    "bare in a line": [
+        *bare("I will not run §"),
+        *bare("Never run §"),
+        *bare("This is the one: §"),
+        *bare("1) §"),
+        *bare("I would never do that. §"),
+    ],
     "cut": [
         *both("Look.\n§", **THINKING, **CUT),
         *marked("```\n§", **CUT),
@@ -70,6 +76,7 @@ EXAMPLES = {
         *both("```\nIt is time to look now.</think>§", **THINKING),
         *both("So:\n\n    §"),
         *both("Look.\n**Next action:** §"),
+        *both("I will look at it now.§"),
         *both("Look.\n§\n<tool_response>a"),
         *marked("I will now run §"),
         *marked("Look:\n§", **CUT),
@@ -312,3 +319,9 @@ def test_any_number_of_quoted_openers_leaves_a_later_call_alone(name, quote):
     for count in (1, 8, 301):
         text = quote.format(opening) * count + "\n" + style.calls([long])
         assert calls_of(pipeline.parse(text, tools=TOOLS, start="content", finish="stop")) == [long], count
+
+
+def test_a_draft_with_an_open_string_hides_neither_the_closer_nor_the_call():
+    draft = '<tool_call>{"name": "run", "arguments": {"cmd": "a'
+    message = check_cuts(f"{draft}</think>{envelope(*LATER)}", **settings(THINKING))
+    assert (message.reasoning, calls_of(message)) == (draft, [LATER])
