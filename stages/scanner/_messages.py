@@ -63,7 +63,8 @@ def _mention(scan: Scan, setting: Setting, header: Header, end: int) -> Mention 
     if header.kind == "call":
         is_quoted = setting.is_in_quotation() and not Setting(setting.before, setting.margin).is_in_blockquote()
         is_led_up_to = bool(setting.gap()) and (ends_phrase(setting.before) or not is_finished(setting.before))
-        return "block" if setting.block or is_quoted or (is_led_up_to and bool(setting.before.strip())) else ""
+        follows_doubt = scan.thinking and scan.has_called and setting.before.strip()[-2:] in ("", "<>")  # a call's
+        return "block" if setting.block or is_quoted or follows_doubt or (is_led_up_to and setting.lead_in()) else ""
     after = buffer.text[end : end + REACH]
     mention = mention_of(setting, after, buffer.finished or len(after) == REACH)
     return "" if mention == "sentence" and not ends_phrase(setting.before) else mention

@@ -19,12 +19,7 @@ def after_break(call: OpenCall, why: NoteKind | None, body_offset: int, unsure_f
     if is_cut_off:
         buffer.move(len(buffer.text))
     is_cut = is_cut_off and buffer.is_cut
-    if (
-        is_cut_off
-        and not is_cut
-        and call.shape.call.body.ends_itself
-        and _is_out_of_step(scan, body_offset, unsure_from)
-    ):
+    if why and not is_cut and _is_out_of_step(call, body_offset, unsure_from):
         unsure_from = body_offset
     is_mention = why is None or _is_mention(call, buffer.since(body_offset), unsure_from - body_offset, is_cut)
     is_example = is_mention or head.setting.is_in_quotation()
@@ -56,9 +51,13 @@ def _is_mention(call: OpenCall, body: str, unsure_from: int, is_cut: bool) -> bo
     )
 
 
-def _is_out_of_step(scan: Scan, body_offset: int, unsure_from: int) -> bool:
+def _is_out_of_step(call: OpenCall, body_offset: int, unsure_from: int) -> bool:
     """Whether a draft's open string took in the think closer, and then met quote marks that seemed to end it."""
-    return _hides_closer(scan, body_offset, False) and not _hides_closer(scan, unsure_from, False)
+    scan = call.scan
+    if not (scan.thinking and call.shape.call.body.ends_itself):
+        return False
+    before = scan.buffer.since(body_offset)[: max(unsure_from - body_offset, 0)]
+    return scan.syntax.closer_markers().search(before, 0, True)[1]
 
 
 def _hides_closer(scan: Scan, offset: int, is_cut: bool) -> bool:

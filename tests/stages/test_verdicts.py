@@ -321,7 +321,14 @@ def test_any_number_of_quoted_openers_leaves_a_later_call_alone(name, quote):
         assert calls_of(pipeline.parse(text, tools=TOOLS, start="content", finish="stop")) == [long], count
 
 
-def test_a_draft_with_an_open_string_hides_neither_the_closer_nor_the_call():
-    draft = '<tool_call>{"name": "run", "arguments": {"cmd": "a'
-    message = check_cuts(f"{draft}</think>{envelope(*LATER)}", **settings(THINKING))
+@pytest.mark.parametrize("real", [envelope(*LATER), REAL])
+@pytest.mark.parametrize("draft", ['<tool_call>{"name": "run", "arguments": {"cmd": "a', '{"name": "run", "args": {"'])
+def test_a_draft_with_an_open_string_hides_neither_the_closer_nor_the_call(draft, real):
+    message = check_cuts(f"{draft}\n</think>\n{real}", **settings(THINKING))
     assert (message.reasoning, calls_of(message)) == (draft, [LATER])
+
+
+def test_a_header_right_behind_a_call_in_doubt_shares_its_doubt():
+    call = '<|start|>assistant<|channel|>commentary to=functions.run<|message|>{"cmd": "ls"}'
+    text = f"<|channel|>analysis<|message|>x = 5\n<|end|>{call}<|end|>{call}"
+    assert calls_of(check_cuts(text, **settings({}))) == [LATER, LATER]
