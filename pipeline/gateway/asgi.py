@@ -7,6 +7,7 @@ import trio
 
 from pipeline.gateway.failure import Failure, HttpHeaders
 from pipeline.gateway.reporting import Report, request_id
+from pipeline.gateway.tasks import aside
 
 Scope: TypeAlias = MutableMapping[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[MutableMapping[str, Any]]]
@@ -14,6 +15,7 @@ Send: TypeAlias = Callable[[MutableMapping[str, Any]], Awaitable[None]]
 
 _UPLOAD_SILENCE = 60.0  # seconds that a client may pause in sending its body
 _DISCARDING = 5.0  # seconds for which the rest of a refused body is read, so that the client can read the refusal
+_LONG_TO_COPY = 2**20  # bytes, from which Python lets other threads run while it joins them
 _UNBUFFERED = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 
 
@@ -38,15 +40,16 @@ class Exchange:
         """Raises `Failure` or `ClientLeft`."""
         declared = dict(self.headers).get(b"content-length", b"")
         size = int(declared) if declared.isdigit() else 0
-        data = bytearray()
-        while self._unread and max(size, len(data)) <= most:
+        parts, read = [], 0
+        while self._unread and max(size, read) <= most:
             with trio.move_on_after(_UPLOAD_SILENCE) as waiting:
-                data += await self._more()
+                parts.append(await self._more())
+                read += len(parts[-1])
             if waiting.cancelled_caught:
                 raise Failure(408, "the rest of the request's body never came")
-        if max(size, len(data)) > most:
+        if max(size, read) > most:
             raise Failure(413, f"the request's body is over the limit of {most} bytes (--max-body)")
-        return bytes(data)
+        return await aside(read > _LONG_TO_COPY, lambda: b"".join(parts))
 
     async def _more(self) -> bytes:
         message = await self._receive()

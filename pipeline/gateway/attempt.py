@@ -20,7 +20,7 @@ from stages.items import Finish
 
 # Seconds that the usage may take to come: after the upstream's finish, and after the gateway has ended the reply.
 _LINGER, _LINGER_STOPPED = 5.0, 1.0
-_IN_A_ROW = 32  # chunks before other tasks get a turn: a server's calls never go to the actors
+_IN_A_ROW = 8  # chunks before other tasks get a turn: a server's calls never go to the actors
 _LONGEST_DELTA = 4096  # characters: the actors serve every stream, so a whole reply goes to them in slices
 
 
