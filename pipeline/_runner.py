@@ -48,11 +48,9 @@ class Runner:
             self._first.put(delta, items)
             if not items:
                 return EMPTY
-            item = items[0]
-            if len(items) > 1 or not (type(item) is self._kind or self._find_short_cut(type(item))):
+            if len(items) > 1 or not (type(items[0]) is self._kind or self._find_short_cut(type(items[0]))):
                 return self._step(0, items)
-            items = []
-            self._stage.put(item, items)
+            self._stage.put(items.pop(), items)
             if len(items) == 1 and type(items[0]) in self._leaving:
                 return _Step((items[0],))
             return self._step(self._slot, items) if items else EMPTY
@@ -94,13 +92,14 @@ class Runner:
         """The long way, for items that have left a slot. Each stage takes all of them in turn, as its actor would."""
         self._kind = None
         plan, stages = self.plan, self.stages
-        items = _through(plan.following[slot], stages, items)
+        for later in plan.following[slot]:
+            items = feed_all(stages[later], items)
         if items and slot < len(plan.trunk):
             items = _through(plan.tail, stages, self._through_lanes(items))
         if not items:
             return EMPTY
         if not self.reasoning_ended:
-            self.reasoning_ended = any(type(item) is ReasoningEnded for item in items)
+            self.reasoning_ended = ReasoningEnded in [type(item) for item in items]
         if type(items[-1]) is Finished:
             self.finished = True
             self._end(None)

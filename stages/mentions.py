@@ -72,7 +72,7 @@ class Setting:
         return not line or line.isspace()
 
     def is_indented(self) -> bool:
-        return self.margin.startswith("    ") or self.margin.startswith("\t")
+        return self.margin[:4] == "    " or self.margin[:1] == "\t"
 
     def is_in_blockquote(self) -> bool:
         return ">" in self.margin and _BLOCKQUOTE.match(self.margin) is not None

@@ -41,6 +41,8 @@ class Deferral(Built):
             if self._held is not None:
                 self._settle(self._held, item)
             turn.finish(self._end, item)
+        elif self._held is None:
+            turn.feed(item)
         else:
             self._pass(item)
         if self._size + turn.size > self._limit:

@@ -97,7 +97,7 @@ class Turn:
     def _other(self, item: Any) -> None:
         """A note from the scanner, or an item of the user's."""
         if self._runs:
-            self._runs[-1].rest.append(item)
+            self._runs[-1].keep(item)
         else:
             self.output.items.append(item)
         if type(item) is Note and self.output.in_reasoning:  # about another opener, so the model was still thinking
@@ -172,7 +172,7 @@ class Turn:
     def _drop(self, marker: Marker, why: NoteKind | None) -> None:
         marker.why = why
         if self._runs:
-            self._runs[-1].rest.append(marker)
+            self._runs[-1].keep(marker)
         else:
             self.output.markup(marker)
 

@@ -11,8 +11,7 @@ from stages.mentions import REACH, Setting
 from stages.scanner._buffer import LAG, Buffer
 
 _MARGIN: Final = 12  # characters of a line's start that are kept
-_LONGEST_FENCE: Final = 24
-_LONGEST_LANGUAGE: Final = 40  # what is read of the line after a fence. Both fit in `LAG`
+_FENCES: Final = re.compile("```|~~~")
 _BEFORE_FENCE: Final = re.compile(r"[ \t>]*(?:(?:[-*+]|\d+[.)]) +)?")
 _LANGUAGE: Final = re.compile(r"[\w+-]*[ \r]?")
 
@@ -67,33 +66,29 @@ class Blocks:
         if pos >= stop:
             return
         self._seen = buffer.base + stop
-        newline = text.rfind("\n", pos, stop)
-        if newline >= 0:
-            self._margin, self._margin_is_whole = text[newline + 1 : min(newline + 1 + _MARGIN, stop)], False
+        line = text.rfind("\n", pos, stop) + 1
+        if line:
+            self._margin, self._margin_is_whole = text[line : stop if stop < line + _MARGIN else line + _MARGIN], False
             if not self._spans_lines:
                 self._element = ""
         elif not self._margin_is_whole and len(self._margin) < _MARGIN:
             self._margin += text[pos : min(pos + _MARGIN - len(self._margin), stop)]
-        ticks, tildes = _next_fence(text, "`", pos, stop), _next_fence(text, "~", pos, stop)
-        while ticks < stop or tildes < stop:
-            self._see_fence(buffer, min(ticks, tildes), visible)
-            if ticks < tildes:
-                ticks = _next_fence(text, "`", ticks + 3, stop)
-            else:
-                tildes = _next_fence(text, "~", tildes + 3, stop)
+        if text.find("~", pos, stop) >= 0:  # that is rare, and `find` is far quicker than a regular expression
+            for found in _FENCES.finditer(text, pos, stop + 2):
+                self._see_fence(buffer, found.start(), visible)
+            return
+        while (pos := text.find("```", pos, stop + 2)) >= 0:
+            self._see_fence(buffer, pos, visible)
+            pos += 3
 
     def _see_fence(self, buffer: Buffer, index: int, visible: int) -> None:
-        text, end = buffer.text, index
-        while end < min(visible, index + _LONGEST_FENCE) and ord(text[end]) == ord(text[index]):
-            end += 1
-        start = buffer.reach(index, self._origin)
-        line = text[max(text.rfind("\n", start, index) + 1, start) : index]
-        if end < index + 3 or line.endswith(text[index]):
+        """Three of a mark stand at an index."""
+        ahead = buffer.text[index : visible if visible < index + LAG else index + LAG].partition("\n")[0]
+        line = buffer.before(index, self._origin).rpartition("\n")[2]
+        if len(ahead) < 3 or line.endswith(ahead[0]):
             return
-        stop = min(visible, end + _LONGEST_LANGUAGE)
-        newline = text.find("\n", end, stop)
-        mark, rest = text[index:end], text[end : stop if newline < 0 else newline]
-        starts_line = not line or _BEFORE_FENCE.fullmatch(line) is not None
+        rest = ahead.lstrip(ahead[0])
+        mark, starts_line = ahead[: len(ahead) - len(rest)], not line or _BEFORE_FENCE.fullmatch(line) is not None
         if self._fence:
             if mark.startswith(self._fence):
                 self._see_in_fence(line, rest, starts_line)
@@ -109,12 +104,3 @@ class Blocks:
             self._depth -= 1
         if not self._depth:
             self._fence = ""
-
-
-def _next_fence(text: str, mark: str, pos: int, stop: int) -> int:
-    """The index of the next three of a mark, or `stop`. One character is far quicker to find than three."""
-    while (pos := text.find(mark, pos, stop)) >= 0:
-        if pos + 2 < len(text) and ord(text[pos + 1]) == ord(mark) and ord(text[pos + 2]) == ord(mark):
-            return pos
-        pos += 1
-    return stop

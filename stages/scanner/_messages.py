@@ -136,7 +136,7 @@ def _broken(scan: Scan, messages: Messages, header: Header, setting: Setting, en
     head = Opened(buffer.offset(), setting, shape.form, False)
     head.name = header.recipient
     buffer.hold(buffer.pos)
-    buffer.move(end)
+    buffer.pos = end
     return Remains(OpenCall(scan, shape, True, head), why, True)
 
 

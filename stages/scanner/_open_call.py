@@ -108,7 +108,7 @@ class OpenCall:
         scan = self.scan
         scan.out.append(self.attempt())
         scan.buffer.release()
-        scan.blocks.skip(scan.buffer.offset(), self.head.setting.line())
+        scan.blocks.skip(scan.buffer.base + scan.buffer.pos, self.head.setting.line())
         scan.has_called = True
         return scan.prose
 

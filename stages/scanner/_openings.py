@@ -69,13 +69,13 @@ def meet_no_call(scan: Scan, choice: Choice, option: Option, match: Match) -> Ne
     head = Opened(offset, setting, found.wrapper.form, False)
     if buffer.finished and (buffer.is_cut or not is_mention) and _ends_in_opening(scan, choice, pos):
         scan.out.append(Attempt(head, buffer.text[pos:], "cut_off_call", [], []))
-        buffer.move(len(buffer.text))
+        buffer.pos = len(buffer.text)
         scan.blocks.skip(buffer.offset())
         return scan.prose
     opener_end = match.end(option.at.get("here", 0))
     if found.kind == "unreadable" and not (is_mention or scan.is_surely_thinking()):
         buffer.hold(pos)
-        buffer.move(opener_end)
+        buffer.pos = opener_end
         call = OpenCall(scan, found.wrapper.shapes()[0], True, head)
         return Remains(call, "malformed_call", False, InCall(call))
     if found.kind != "head":

@@ -27,7 +27,7 @@ class Outset(State):
         if buffer.held_from < 0:
             buffer.hold(buffer.pos)
         found = _IN_BLANKS.wake(text, buffer.pos)
-        buffer.move(len(text) if found is None else found.start())
+        buffer.pos = len(text) if found is None else found.start()
         if found is None:
             return _begin(scan) if buffer.finished else _IN_BLANKS
         markers = scan.syntax.at_outset(not scan.is_surely_thinking(), bool(scan.tools))
@@ -114,7 +114,7 @@ class Unknown(State):
     def read(self, scan: Scan) -> Next:
         buffer, closers = scan.buffer, scan.syntax.closer_markers()
         index, is_whole = closers.search(buffer.text, buffer.pos, buffer.finished)
-        buffer.move(index)
+        buffer.pos = index
         if not (is_whole or buffer.finished):
             return NEXT_DELTA if index < len(buffer.text) else Wait(closers.in_answer.wake)
         _let_go(scan)

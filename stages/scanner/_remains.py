@@ -17,7 +17,7 @@ def after_break(call: OpenCall, why: NoteKind | None, body_offset: int, unsure_f
     scan, buffer, head = call.scan, call.scan.buffer, call.head
     is_cut_off = why == "cut_off_call"
     if is_cut_off:
-        buffer.move(len(buffer.text))
+        buffer.pos = len(buffer.text)
     is_cut = is_cut_off and buffer.is_cut
     if why and not is_cut and _is_out_of_step(call, body_offset, unsure_from):
         unsure_from = body_offset
@@ -82,12 +82,12 @@ class Remains(State):
     def read(self, scan: Scan) -> Next:
         buffer, text, bounds = scan.buffer, scan.buffer.text, self._call.shape.wrapper.bounds()
         while (match := bounds.regex(buffer.finished).search(text, buffer.pos)) is not None:
-            buffer.move(match.start())
+            buffer.pos = match.start()
             if match.end() == len(text) and not buffer.finished:
                 return NEXT_DELTA
             if (state := self._see(scan, bounds.option(match).label, match.end())) is not None:
                 return state
-        buffer.move(len(text))
+        buffer.pos = len(text)
         if not buffer.finished:
             return NEXT_DELTA
         return self._end(self._is_sure or buffer.is_cut or self._call.failure == "cut_off_call")
@@ -103,7 +103,7 @@ class Remains(State):
             return self._end(self._is_sure)
         elif not self._is_sure and (bound == "blank line" or (bound == "fence" and self._call.head.setting.block)):
             return self._give_back()
-        buffer.move(end)
+        buffer.pos = end
         self._depth -= bound == "closer"
         if self._depth:
             return None

@@ -14,7 +14,9 @@ from stages.scanner._scan import Scan, State
 from stages.scanner._trailer import Trailer
 from stages.syntax.wait import NEXT_DELTA, Wait
 
-_ROOM: Final = 320  # characters that a state may sleep through before it is woken to slide the buffer
+# Characters that a state may sleep through before it is woken to slide the buffer: if they are passed on, and if not.
+_ROOM: Final = 448
+_HELD_ROOM: Final = 1024
 _OUTSET: Final = Outset()
 _PROSE: Final = Prose()
 
@@ -23,7 +25,7 @@ _PROSE: Final = Prose()
 class Scanner(Built):
     """The first stage. It takes the deltas, and sends on text and markup."""
 
-    __slots__ = ("_kept", "_room", "_scan", "_seen", "_state", "_trailer", "_unread", "_wait")
+    __slots__ = ("_held_room", "_kept", "_room", "_scan", "_seen", "_state", "_trailer", "_unread", "_wait")
 
     def __init__(self, options: Options) -> None:
         super().__init__()
@@ -33,23 +35,22 @@ class Scanner(Built):
         self._unread = ""  # deltas gather here while a state sleeps
         self._seen = 0  # how much of that is in the buffer already
         self._room = 0  # how long it may grow
+        self._held_room = min(_HELD_ROOM, self._scan.limit)
         self._kept = ""  # the start of a marker or a stop token, which comes after `_unread`
         self._trailer: Trailer | None = None
 
     def put(self, item: Any, out: list[Any]) -> None:
-        if type(item) is not str:
+        if type(item) is not str or not item:
             self._put_other(item, out)
             return
         delta: str = item
         wait, unread = self._wait, self._unread + delta
-        emit = wait.emit
-        if not delta:
-            return
+        wake, emit = wait.wake, wait.emit
         if emit is None:
-            if len(unread) < self._room and wait.wake(unread, len(self._unread) - wait.reach) is None:
+            if len(unread) < self._room and wake(unread, len(self._unread) - wait.reach) is None:
                 self._unread = unread
                 return
-        elif len(unread) < self._room and wait.wake(delta) is None:
+        elif len(unread) < self._room and wake(delta) is None:
             self._unread = unread
             out.append(emit(delta))
             return
@@ -62,7 +63,7 @@ class Scanner(Built):
             self._finish(item, out)
         elif not isinstance(item, str):
             out.append(item)
-        else:
+        elif item:
             tokens, buffer = self._scan.tokens, self._scan.buffer
             if type(item) is Token and tokens is not None:
                 waiting = len(self._unread) - self._seen + len(self._kept)
@@ -92,7 +93,7 @@ class Scanner(Built):
         self._unread = buffer.text[buffer.pos :]
         self._seen = len(self._unread)
         if wait.emit is None:
-            self._unread, self._kept, self._room = self._unread + kept, "", self._seen + min(_ROOM, self._scan.limit)
+            self._unread, self._kept, self._room = self._unread + kept, "", self._seen + self._held_room
         else:
             self._kept, self._room = kept, _ROOM
         if kept:  # the state has not seen that, so the next delta wakes it

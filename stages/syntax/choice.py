@@ -54,8 +54,9 @@ class Choice:
 
     def match(self, text: str, pos: int, finished: bool) -> Match | Wait | None:
         """The option that stands at `pos`, if one does. Unless the text is `finished`, it may be too early to say."""
-        match = self.regex(finished).match(text, pos)
-        return self._wait if not finished and (pos if match is None else match.end()) == len(text) else match
+        match: Any = (self._compiled[0 if finished else 1] or self.regex(finished)).match(text, pos)
+        result: Match | Wait | None = match
+        return self._wait if not finished and (pos if match is None else match.end()) == len(text) else result
 
     def unfinished(self, text: str, pos: int) -> Match | None:
         """The option that the text ends in the middle of, if there is one."""

@@ -19,6 +19,7 @@ Source: TypeAlias = tuple[Iterable[str], Callable[[], Branches]]
 _DEPTH: Final = 3  # characters of a lead that the search looks at
 _PARTS: Final = 7  # parts of a pattern that it looks at, if the lead is shorter than that
 _FAR: Final = 64  # from this length on, a text is searched for one character at a time
+_NEAR: Final = 4  # a marker often stands this close to the last one
 _STRIDE: Final = 8192
 
 
@@ -48,18 +49,20 @@ class _First:
     def __init__(self, character: str, regex: str) -> None:
         self.character, self.regex = character, regex
         self._match = re.compile(regex, re.DOTALL).match
-        self._harmless: set[int] = set()  # pairs of ASCII neighbours between which it has been seen to start nothing
+        # For an ASCII character before it, those after it between which it has been seen to start nothing.
+        self._harmless: dict[str, str] = {}
 
     def find(self, text: str, pos: int, stop: int) -> int:
-        while (pos := text.find(self.character, pos, stop)) >= 0:
-            pair = ord(text[pos - 1]) << 21 | ord(text[pos + 1]) if 0 < pos < len(text) - 1 else -1
-            if pair not in self._harmless:
+        """The character stands at `pos`."""
+        character, harmless, last = self.character, self._harmless, len(text) - 1
+        while pos >= 0:
+            if not (0 < pos < last and text[pos + 1] in harmless.get(text[pos - 1], "")):
                 if self._match(text, pos) is not None:
                     return pos
                 around = text[pos - 1 : pos + 2]
-                if pair >= 0 and around.isascii() and self._match(around, 1) is None:
-                    self._harmless.add(pair)
-            pos += 1
+                if len(around) == 3 and around.isascii() and self._match(around, 1) is None:
+                    harmless[around[0]] = harmless.get(around[0], "") + around[2]
+            pos = text.find(character, pos + 1, stop)
         return stop
 
 
@@ -144,16 +147,18 @@ class Search:
 
     def next(self, pos: int) -> int:
         """The first place from an index on where a marker could start, or -1."""
-        text, firsts = self._text, self._markers.firsts
-        if len(text) - pos < _FAR:
-            match = self._markers.in_answer.wake(text, pos)
+        text, firsts, search = self._text, self._markers.firsts, self._markers.in_answer.wake
+        is_short = len(text) - pos < _FAR
+        match = search(text, pos) if is_short else search(text, pos, pos + _NEAR)
+        if match is not None or is_short:
             return -1 if match is None else match.start()
         clear = self._clear = self._clear or [0] * len(firsts)
         while pos < len(text):  # in strides, so that a character that never comes is not looked for to the very end
             found = stop = min(pos + _STRIDE, len(text))
             for index, first in enumerate(firsts):
                 if clear[index] < found:
-                    found = clear[index] = first.find(text, max(pos, clear[index]), found)
+                    at = text.find(first.character, pos if pos > clear[index] else clear[index], found)
+                    found = clear[index] = found if at < 0 else first.find(text, at, found)
             if found < stop:
                 return found
             pos = stop

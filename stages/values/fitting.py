@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from decimal import Decimal
 from typing import Any, Final, Literal, TypeAlias
 
@@ -11,6 +12,7 @@ from stages.values.schema import STRING, Schema, Types
 # How a value came to fit, as the kind of note that it leaves. One that is omitted is empty or null, and may not be.
 Fit: TypeAlias = Literal["repaired_json", "repaired_type", "type_mismatch", "omitted_argument"] | None
 
+_is_scalar: Final = re.compile(strict_json.SCALAR).fullmatch
 _TYPE_BY_FIRST: Final = {"{": "object", "[": "array", "t": "boolean", "f": "boolean", "n": "null", '"': "string"}
 
 
@@ -33,9 +35,9 @@ def kind_of(value: str) -> str:
 
 def typed(text: str, types: Types, most: int) -> tuple[str, Fit]:
     """The JSON for a value that was written as bare text."""
-    if types is STRING or is_string(text, types) or (types is not None and (text,) in types):
+    if types is STRING or (types is not None and ((text,) in types or ("string" in types and is_string(text, types)))):
         return strict_json.written(text), None
-    value, fit = _read(text, most, types is not None)
+    value, fit = (text, None) if _is_scalar(text) is not None else _read(text, most, types is not None)
     kind = kind_of(value) if value else "string"
     if kind == "number" and types is not None and "number" not in types and (whole := _whole(value)):
         value, kind = whole, "integer"
