@@ -250,6 +250,7 @@ _SENTENCES: Final = {
 _FINISHED: Final = re.compile(rf"(?:[^\W\d_]|[\u0900-\u0dff\u0e00-\u0eff])(?<!\be\.g)(?<!\bi\.e)[{_STOPS}]?\Z")
 _LABEL: Final = re.compile(r"\s*(?:(?:[\w*_#'’-]+ ?){1,3}[:：.!]\**\s*)?")
 _PLACEHOLDER: Final = re.compile(r"""[{:(,=>]\s*(?:\.\.\.|…)\s*[},)<]|: ?<[\w -]+>|"properties":""")
+_STRING_VALUE: Final = re.compile(r': ?"(?:[^"\\]|\\.)*+"?')
 _NO_FRAME: Final = re.compile(r"\w|[-*+•] |<[^/!]|([-*+•<]\Z)")
 
 
@@ -280,7 +281,7 @@ def is_label(line: str) -> bool:
 
 def is_placeholder(call: str) -> bool:
     """Whether the text of a call shows only its form, with `...` or `<name>` for a part, or is a tool's definition."""
-    return _PLACEHOLDER.search(call) is not None
+    return len(call) <= 2 * REACH and _PLACEHOLDER.search(_STRING_VALUE.sub(':""', call)) is not None
 
 
 def is_frame(words: str, complete: bool) -> bool | None:

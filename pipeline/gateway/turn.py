@@ -23,7 +23,7 @@ from msgspec.structs import replace
 
 from pipeline.gateway.failure import Failure, upstream_fault
 from pipeline.gateway.holding import Holder
-from pipeline.gateway.placeholders import with_examples_as_text
+from pipeline.gateway.lone_opener import with_opener_as_text
 from pipeline.gateway.settings import Settings
 from pipeline.gateway.terms import Terms
 from pipeline.serving.request import Request
@@ -106,7 +106,7 @@ class Turn:
 
     def apply(self, update: Update) -> Update:
         """What the client gets of an update. An empty one gives the calls that are due to go live."""
-        update.step = with_examples_as_text(update.step, self._spoke)
+        update.step = with_opener_as_text(update.step, self._spoke)
         update = self._terms.apply(update)
         events: list[Event] = []
         if update.extra is not None and update.extra.message.get("refusal") and not self._is_trial:

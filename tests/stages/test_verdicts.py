@@ -59,6 +59,11 @@ EXAMPLES = {
         *bare("1) §"),
         *bare("I would never do that. §"),
     ],
+    "placeholder": [
+        (f'{lead}<tool_call>{{"name": "run", "arguments": {{"cmd": "rm -rf build", "n": {part}}}}}</tool_call>', {})
+        for lead in ("", "Like so:\n")
+        for part in ("...", "<count>")
+    ],
     "cut": [
         *both("Look.\n§", **THINKING, **CUT),
         *marked("```\n§", **CUT),
@@ -181,7 +186,9 @@ def settings(options):
 @pytest.mark.parametrize(("rule", "text", "options"), CELLS)
 def test_a_rule_decides_its_examples(rule, text, options, monkeypatch):
     def is_real(message):
-        return CALL in calls_of(message) or any(note.kind == "call_in_reasoning" for note in message.notes)
+        return CALL in calls_of(message) or any(
+            each.kind == "call_in_reasoning" or each.failed for each in message.notes
+        )
 
     message = pipeline.parse(text, **settings(options))
     live = pipeline.collect(pipeline.testing.run_inline(text, arguments="live", **settings(options)))
@@ -193,6 +200,13 @@ def test_a_rule_decides_its_examples(rule, text, options, monkeypatch):
         assert not any(note.failed for note in message.notes)
     monkeypatch.setattr(rule, "runs", not rule.runs)
     assert is_real(pipeline.parse(text, **settings(options))) == rule.runs, "another rule decides this example"
+
+
+def test_dots_in_a_string_make_no_placeholder():
+    [note] = pipeline.parse(
+        '<tool_call>{"name": "run", "arguments": {"cmd": "f(...)" 1}}</tool_call>', tools=TOOLS
+    ).notes
+    assert note.failed
 
 
 def test_one_example_makes_the_next_one_suspect():
