@@ -47,18 +47,17 @@ async def test_a_step_goes_through_the_deferral_task_its_lanes_and_the_merger_ta
 
 
 async def test_each_stage_is_fed_in_its_own_task_and_the_merger_joins(monkeypatch):
-    def watch(owner, name, label):
-        def watched(*arguments):
-            seen.add((label, task_name()))
-            return real(*arguments)
+    def advance(self, slot, lane):
+        seen.update((type(job.stages[slot]).__name__, task_name()) for job in self.jobs)
+        real_advance(self, slot, lane)
 
-        real = getattr(owner, name)
-        monkeypatch.setattr(owner, name, watched)
+    def join(self):
+        seen.add(("join", task_name()))
+        real_join(self)
 
-    seen = set()
-    for stage in pipeline.DEFAULT_GRAPH:
-        watch(stage, "put", stage.__name__)
-    watch(_jobs, "join_lanes", "join")
+    seen, real_advance, real_join = set(), _jobs.Round.advance, _jobs.Round.join
+    monkeypatch.setattr(_jobs.Round, "advance", advance)  # calls within compiled code could not be watched
+    monkeypatch.setattr(_jobs.Round, "join", join)
     async with (
         pipeline.open_pipeline() as pipe,
         pipe.stream(script("Hm.</think>Yes.\n", CALL), tools=TOOLS, start="reasoning") as steps,
