@@ -6,7 +6,7 @@ from typing import Any, Final
 from pipeline._custom import Timers
 from pipeline._plan import EMPTY, GONE, Plan, feed_all, free
 from pipeline._sources import as_text
-from stages.base import NOTHING_TO_SKIP, Built
+from stages.base import NOTHING_TO_SKIP, Built, listed
 from stages.events import Finished, ReasoningEnded, Step
 from stages.items import Finish
 from stages.merger import join_lanes
@@ -44,16 +44,15 @@ class Runner:
             if self.finished:
                 return EMPTY
         try:
-            items: list[Any] = []
-            self._first.put(delta, items)
-            if not items:
+            item = self._first.take(delta)
+            if item is None:
                 return EMPTY
-            if len(items) > 1 or not (type(items[0]) is self._kind or self._find_short_cut(type(items[0]))):
-                return self._step(0, items)
-            self._stage.put(items.pop(), items)
-            if len(items) == 1 and type(items[0]) in self._leaving:
-                return _Step((items[0],))
-            return self._step(self._slot, items) if items else EMPTY
+            if type(item) is not self._kind and (type(item) is list or not self._find_short_cut(type(item))):
+                return self._step(0, listed(item))
+            item = self._stage.take(item)
+            if type(item) in self._leaving:
+                return _Step((item,))
+            return EMPTY if item is None else self._step(self._slot, listed(item))
         except BaseException as error:
             self._end(error)
             raise

@@ -4,7 +4,7 @@ mypyc compiles the modules that `.build/compile.py` lists. They are plain Python
 
 - Classes are plain. Those of attrs and msgspec, `cached_property` and protocols are as slow compiled as not.
 - Constants are `Final`, or each use would look them up by name.
-- A stage adds to its runner's list, and builds none of its own.
+- A stage adds to its runner's list, and builds none of its own. For a plain delta there is no list at all.
 - An argument that we check ourselves is `Any`, or the compiler's error would come before ours.
 """
 

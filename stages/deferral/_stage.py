@@ -25,7 +25,7 @@ class Deferral(Built):
     __slots__ = ("_end", "_held", "_limit", "_size", "_turn")
 
     def __init__(self, options: Options) -> None:
-        super().__init__()
+        self.skips = NOTHING_TO_SKIP
         self._limit: int = options.limits.held
         self._turn = Turn(options)
         self._held: list[Any] | None = None  # all from the first closer in doubt
@@ -35,9 +35,10 @@ class Deferral(Built):
     def put(self, item: Any, out: list[Any]) -> None:
         turn = self._turn
         turn.output.items = out
-        if isinstance(item, Marker):
+        kind = type(item)
+        if kind is Marker:
             self._marker(item)
-        elif type(item) is Finish:
+        elif kind is Finish:
             if self._held is not None:
                 self._settle(self._held, item)
             turn.finish(self._end, item)
@@ -47,7 +48,7 @@ class Deferral(Built):
             self._pass(item)
         if self._size + turn.size > self._limit:
             raise LimitError("held", self._limit)
-        if self._held is not None or not (turn.is_streaming or turn.passes_text()):
+        if self._held is not None or not (turn.is_streaming or (not turn.size and turn.passes_text())):
             self.skips = NOTHING_TO_SKIP
         else:
             self.skips = _LIVE_PARTS if turn.is_streaming else _REASONING if turn.output.in_reasoning else _CONTENT

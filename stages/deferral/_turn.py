@@ -51,14 +51,15 @@ class Turn:
     def feed(self, item: Any) -> None:
         if (self._stranded is not None or self._waiting is not None) and self._waits(item):
             return
-        if isinstance(item, Attempt):
-            self._attempt(item)
-        elif isinstance(item, Opened):
-            self._opened(item)
-        elif isinstance(item, Marker):
-            self._marker(item)
-        elif type(item) is ReasoningDelta or type(item) is ContentDelta:
+        kind = type(item)
+        if kind is ReasoningDelta or kind is ContentDelta:
             self._text(item.text)
+        elif kind is Attempt:
+            self._attempt(item)
+        elif kind is Opened:
+            self._opened(item)
+        elif kind is Marker:
+            self._marker(item)
         elif isinstance(item, (Key, Piece, Argument, Withdrawn)):
             if self.is_streaming:
                 self.output.items.append(item)
@@ -108,7 +109,7 @@ class Turn:
         runs, output = self._runs, self.output
         joins = bool(runs) and runs[-1].takes(head)
         if joins:
-            runs[-1].grow()
+            runs[-1].grow(head)
             if len(runs) == 1 and runs[0].is_first and (rule := rules.verdict(runs[0])) is not None and rule.runs:
                 self.size = 0
                 self._send_real(runs[0], runs[0].take_calls())
@@ -124,7 +125,7 @@ class Turn:
         runs, output, head = self._runs, self.output, attempt.head
         self.is_streaming = False
         self.size += len(attempt.raw)
-        if not (runs and runs[-1].takes(head)):
+        if not (runs and (runs[-1].newest is head or runs[-1].takes(head))):
             if runs:
                 runs[-1].give_way()
             is_first = not runs and output.is_at_start()
@@ -278,26 +279,22 @@ class Turn:
         if not self._runs:
             return
         verdicts = self._judge(ending)
-        spoilt = [
-            run.head.offset
-            for run in self._runs
-            if run.words and debris.holds_leftover(run.head.form, run.head.name, run.prose())
-        ]
+        spoilt = -1  # the offset of the last run with the leftover of a call after it. Any before may be what went on
+        for run in self._runs:
+            if run.words and debris.holds_leftover(run.head.form, run.head.name, run.prose()):
+                spoilt = run.head.offset
         runs, self._runs = self._runs, []
         for index, run in enumerate(runs):
-            is_real = verdicts[index]
-            if (
-                is_real and spoilt and run.head.offset <= spoilt[-1]
-            ):  # any call before the leftover may be the one that went on
+            if verdicts[index] and run.head.offset <= spoilt:
                 for call in run.calls:
                     call.failure = call.failure or "ambiguous_call"
-            self._leave(run, is_real)
+            self._leave(run, verdicts[index])
         self.size = 0
 
     def _leave(self, run: Run, is_real: bool) -> None:
         output, offset = self.output, run.head.offset
         self.size -= run.size
-        failure = run.calls[0].failure if run.calls and all(call.failure for call in run.calls) else None
+        failure = run.failure()
         if run.head.bare and not (is_real or run.words or output.in_reasoning or run.setting.is_in_quotation()):
             is_real = debris.ends_in_opener(self._options.dialect, run.setting.line())
             failure = "malformed_call" if is_real else failure
@@ -309,7 +306,8 @@ class Turn:
         else:
             self._note_text(run, failure, is_real or (output.in_reasoning and failure == "cut_off_call"))
             self._send_text(run.items)
-        self._send_text(run.rest)
+        if run.rest:
+            self._send_text(run.rest)
 
     def _note_text(self, run: Run, failure: NoteKind | None, has_failed: bool) -> None:
         """A run stays text. So does one that failed, if it is bare or in reasoning."""

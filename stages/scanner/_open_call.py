@@ -59,7 +59,7 @@ class OpenCall:
     def named(self, name: str, offset: int) -> None:
         """The call's name has been read."""
         scan, head, form = self.scan, self.head, self.shape.form
-        if not scan.tools.offers(name):
+        if name not in scan.tools.names:
             if meant := scan.tools.meant(name):
                 self.note("repaired_name", offset, scan.buffer.since(offset))
                 name = meant
@@ -147,7 +147,7 @@ def name_in(option: Option, match: Match, tools: Tools) -> str:
         return ""
     opening: Opening = option.label
     name: str = opening.shape.form.name_of(match[group])
-    return name if tools.declares(name) else unquote(name)
+    return name if name in tools.names or name in tools else unquote(name)
 
 
 def accepted_name(option: Option, match: Match, tools: Tools, must_be_offered: bool) -> str | None:
@@ -156,7 +156,7 @@ def accepted_name(option: Option, match: Match, tools: Tools, must_be_offered: b
     opening: Opening = option.label
     if "key" in at and match[at["key"]] not in KNOWN_KEYS and match[at["key"]] not in tools.schema(name).keys:
         return None
-    if tools.offers(name) or not (name or "name" in at or "id" in at):
+    if name in tools.names or not (name or "name" in at or "id" in at):
         return name
     if opening.shape.form.plain or not opening.wrapped:
         return name if could_be_offered(name, tools) and tools.meant(name) else None

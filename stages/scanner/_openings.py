@@ -36,7 +36,7 @@ def meet_opening(scan: Scan, option: Option, match: Match) -> State | None:
         return None
     if shape.is_repair and setting.block == "fence" and "```" in match[0]:  # that fence line closes the example
         return None
-    if name and not scan.tools.offers(name) and _is_just_a_word(scan, option, match, setting, name):
+    if name and name not in scan.tools.names and _is_just_a_word(scan, option, match, setting, name):
         return None
     buffer.hold(pos)
     head = Opened(offset, setting, shape.form, is_bare or (scan.tokens is not None and scan.is_spelt(match[0], offset)))

@@ -2,7 +2,7 @@
 
 from typing import Any, Final
 
-from stages.base import Built
+from stages.base import NOTHING_TO_SKIP, Built, bare, listed
 from stages.compiler import mypyc_attr
 from stages.items import Finish, Token
 from stages.mentions import REACH
@@ -14,9 +14,7 @@ from stages.scanner._scan import Scan, State
 from stages.scanner._trailer import Trailer
 from stages.syntax.wait import NEXT_DELTA, Wait
 
-# Characters that a state may sleep through before it is woken to slide the buffer: if they are passed on, and if not.
-_ROOM: Final = 448
-_HELD_ROOM: Final = 1024
+_ROOM: Final = 448  # characters that a state may sleep through before it is woken to slide the buffer
 _OUTSET: Final = Outset()
 _PROSE: Final = Prose()
 
@@ -28,37 +26,35 @@ class Scanner(Built):
     __slots__ = ("_held_room", "_kept", "_room", "_scan", "_seen", "_state", "_trailer", "_unread", "_wait")
 
     def __init__(self, options: Options) -> None:
-        super().__init__()
+        self.skips = NOTHING_TO_SKIP
         self._scan = Scan(options, _OUTSET, _PROSE)
         self._state: State = _OUTSET
         self._wait = NEXT_DELTA
         self._unread = ""  # deltas gather here while a state sleeps
         self._seen = 0  # how much of that is in the buffer already
         self._room = 0  # how long it may grow
-        self._held_room = min(_HELD_ROOM, self._scan.limit)
+        self._held_room = min(_ROOM, self._scan.limit)
         self._kept = ""  # the start of a marker or a stop token, which comes after `_unread`
         self._trailer: Trailer | None = None
 
-    def put(self, item: Any, out: list[Any]) -> None:
+    def take(self, item: Any) -> Any:
         if type(item) is not str or not item:
-            self._put_other(item, out)
-            return
+            return bare(self.feed(item))
         delta: str = item
         wait, unread = self._wait, self._unread + delta
         wake, emit = wait.wake, wait.emit
         if emit is None:
             if len(unread) < self._room and wake(unread, len(self._unread) - wait.reach) is None:
                 self._unread = unread
-                return
+                return None
         elif len(unread) < self._room and wake(delta) is None:
             self._unread = unread
-            out.append(emit(delta))
-            return
-        elif len(unread) < _ROOM and self._passes_in_context(delta, out):
-            return
-        self._wake(delta, out)
+            return emit(delta)
+        elif len(unread) < _ROOM and (text := self._passed_in_context(delta)) is not None:
+            return emit(text) if text else None
+        return bare(self._wake(delta))
 
-    def _put_other(self, item: Any, out: list[Any]) -> None:
+    def put(self, item: Any, out: list[Any]) -> None:
         if type(item) is Finish:
             self._finish(item, out)
         elif not isinstance(item, str):
@@ -69,23 +65,22 @@ class Scanner(Built):
                 waiting = len(self._unread) - self._seen + len(self._kept)
                 offset = buffer.base + len(buffer.text) + waiting + (self._trailer.size if self._trailer else 0)
                 tokens.update([offset + start for start in item.starts])
-            self.put(str.__str__(item), out)
+            out.extend(listed(self.take(str.__str__(item))))
 
-    def _passes_in_context(self, delta: str, out: list[Any]) -> bool:
-        """The text around a delta may show that it holds no marker, or only the start of one."""
+    def _passed_in_context(self, delta: str) -> str | None:
+        """The text around a delta may show that it holds no marker, or only the start of one. Gives what can go."""
         wait, passed = self._wait, len(self._unread)
         text = self._unread + self._kept + delta
         match = wait.wake(text, passed)
         end: int = len(text) if match is None else match.start()
         if match is not None and text[end:] not in wait.unfinished:
-            return False
+            return None
         self._unread, self._kept, self._room = text[:end], text[end:], _ROOM if match is None else 0
-        if end > passed and wait.emit is not None:
-            out.append(wait.emit(text[passed:end]))
-        return True
+        return text[passed:end]
 
-    def _wake(self, delta: str, out: list[Any]) -> None:
+    def _wake(self, delta: str) -> list[Any]:
         buffer = self._scan.buffer
+        out: list[Any] = []
         kept = self._push(delta, False)
         wait = self._run(out)
         buffer.slide()
@@ -98,6 +93,7 @@ class Scanner(Built):
             self._kept, self._room = kept, _ROOM
         if kept:  # the state has not seen that, so the next delta wakes it
             self._room = 0
+        return out
 
     def _finish(self, finish: Finish, out: list[Any]) -> None:
         scan, buffer, stops = self._scan, self._scan.buffer, ""

@@ -54,6 +54,7 @@ class Opening:
     def __init__(self, shape: "Shape", wrapped: bool = True, damaged: bool = False) -> None:
         self.shape, self.damaged = shape, damaged
         self.wrapped = wrapped  # its wrapper's opener stands before it
+        self.is_odd: bool = damaged or shape.is_repair or not (wrapped and shape.form.opener)  # it may need a note
 
 
 def fenced(call: Call) -> Call:

@@ -120,16 +120,16 @@ class ProseMarkers(Markers):
         for lead in [lead for lead in self.leads if len(lead) < _DEPTH]:
             for _, pattern in self.options(lead):
                 tails.setdefault(lead[0], {})[anonymous(lead_of(pattern)[1:], *pattern[1:_PARTS]).loose] = None
-        self.firsts = [_First(first, f"{re.escape(first)}(?:{'|'.join(tail)})") for first, tail in tails.items()]
-        search = re.compile("|".join([first.regex for first in self.firsts]) or "(?!)", re.DOTALL).search
+        self._firsts = [_First(first, f"{re.escape(first)}(?:{'|'.join(tail)})") for first, tail in tails.items()]
+        search = re.compile("|".join([first.regex for first in self._firsts]) or "(?!)", re.DOTALL).search
         unfinished = prefixes(literals)
         self.in_reasoning = Wait(search, 0, ReasoningDelta, unfinished)
         self.in_answer = Wait(search, 0, ContentDelta, unfinished)
 
     def search(self, text: str, pos: int, finished: bool) -> tuple[int, bool]:
         """Where the first marker starts, or else the text's end, and whether a whole marker stands there."""
-        places = Search(self, text)
-        while (pos := places.next(pos)) >= 0:
+        clear: list[int] = []
+        while (pos := self.find(text, pos, clear)) >= 0:
             choice = self.at(text, pos, finished)
             match = choice.match(text, pos, finished) if isinstance(choice, Choice) else choice
             if match is not None:
@@ -137,22 +137,19 @@ class ProseMarkers(Markers):
             pos += 1
         return len(text), False
 
+    def find(self, text: str, pos: int, clear: list[int]) -> int:
+        """The first place from an index on where a marker could start, or -1.
 
-class Search:
-    """Goes through one text. A long one is searched for each first character in turn, which is far quicker."""
-
-    def __init__(self, markers: ProseMarkers, text: str) -> None:
-        self._markers, self._text = markers, text
-        self._clear: list[int] = []  # for each first character, the index before which it starts no marker
-
-    def next(self, pos: int) -> int:
-        """The first place from an index on where a marker could start, or -1."""
-        text, firsts, search = self._text, self._markers.firsts, self._markers.in_answer.wake
+        A long text is searched for each first character in turn, which is far quicker. `clear` starts empty for each
+        text, and remembers how far each of those is known to start no marker.
+        """
+        firsts, search = self._firsts, self.in_answer.wake
         is_short = len(text) - pos < _FAR
         match = search(text, pos) if is_short else search(text, pos, pos + _NEAR)
         if match is not None or is_short:
             return -1 if match is None else match.start()
-        clear = self._clear = self._clear or [0] * len(firsts)
+        if not clear:
+            clear.extend([0] * len(firsts))
         while pos < len(text):  # in strides, so that a character that never comes is not looked for to the very end
             found = stop = min(pos + _STRIDE, len(text))
             for index, first in enumerate(firsts):
