@@ -2,6 +2,8 @@
 
 import logging
 import os
+import re
+import warnings
 from typing import Any
 
 import click
@@ -9,6 +11,7 @@ import click
 from pipeline.cli.inputs import fail
 from pipeline.cli.serve import FROM_ENVIRONMENT, settings_from, upstream_options
 from pipeline.cli.terminal import inert
+from pipeline.learning import NO_THINK
 
 _KEY = "UNBRAID_API_KEY"  # not OPENAI_API_KEY, which may be meant for another server
 
@@ -22,6 +25,7 @@ _KEY = "UNBRAID_API_KEY"  # not OPENAI_API_KEY, which may be meant for another s
 @click.option("--model", help="The model to try.  [default: the first that the server lists]")
 def command(model: str | None, **options: Any) -> None:
     """Try an upstream, alone and through the gateway, and say which is better."""
+    warnings.filterwarnings("ignore", re.escape(NO_THINK))  # a finding says it
     settings = settings_from(options)
     import trio
 

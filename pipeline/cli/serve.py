@@ -9,6 +9,8 @@ from attrs import fields
 
 from pipeline.cli.inputs import CommandFunction, fail
 from pipeline.gateway.settings import PROFILE_NAMES, Settings
+from pipeline.learning import describe_template, dialect_for_template
+from pipeline.learning.files import read_template
 
 FROM_ENVIRONMENT = {"auto_envvar_prefix": "UNBRAID"}
 _SECONDS = click.FloatRange(min=0, min_open=True)
@@ -46,6 +48,7 @@ def upstream_options(command: CommandFunction) -> CommandFunction:
         setting(
             "start", click.Choice(["auto", "reasoning", "content", "unknown"]), "Where the prompt leaves the model."
         ),
+        setting("template", str, "The chat template of a model of no known family, to learn its dialect from.", "FILE"),
         setting("dialect", str, "One that `unbraid dialects` lists, or your own as package.module:name.", "NAME"),
         setting("profile", click.Choice(PROFILE_NAMES), "The kind of server that the upstream is."),
         click.option(
@@ -63,12 +66,22 @@ def upstream_options(command: CommandFunction) -> CommandFunction:
 
 def settings_from(options: dict[str, Any]) -> Settings:
     """Also checks that the `serve` extra is there to use them."""
-    if missing := [name for name in ("httpx2", "hypercorn", "prometheus_client") if find_spec(name) is None]:
+    if missing := [name for name in ("httpx2", "hypercorn", "jinja2", "prometheus_client") if find_spec(name) is None]:
         raise fail(f"this command needs {', '.join(missing)}: pip install 'unbraid[serve]'")
     try:
+        options["template"] = _template(options["template"])
         return Settings(**options)
     except ValueError as error:
         raise fail(str(error)) from None
+
+
+def _template(path: str | None) -> str | None:
+    """The source in a file. Raises ValueError if it would be of no use."""
+    if path is None:
+        return None
+    if dialect_for_template(source := read_template(path)) is None:
+        raise ValueError(f"{path}: {describe_template(source)}; leave out --template, or give a --dialect in its place")
+    return source
 
 
 @click.command(

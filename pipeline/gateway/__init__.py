@@ -3,6 +3,7 @@
 `app` takes a request, which `pipeline.wire` decodes, and gives it to a `relay`. That makes one *attempt* or more:
 
     asking     words the request for the kind of server (`upstream`), with `repairs`, `probes` and `adjusting`
+    choosing   finds the model's dialect, and learns it from a chat template if it must
     client     sends it, and `feed` cuts the reply into chunks
     attempt    puts their text through the actors
     terms      holds the result to the request

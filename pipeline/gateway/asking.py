@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from pipeline.gateway import repairs
 from pipeline.gateway.adjusting import Adjuster
+from pipeline.gateway.choosing import Chooser
 from pipeline.gateway.client import Client
 from pipeline.gateway.failure import Failure, HttpHeaders
 from pipeline.gateway.feed import Feed
@@ -25,13 +26,14 @@ from pipeline.gateway.starts import prefills_answer
 from pipeline.gateway.tasks import aside
 from pipeline.gateway.upstream import GENERIC, SERVERS, recognise
 from pipeline.gateway.upstream.generic import Groundwork, RenderedPrompt, Server, Wording
+from pipeline.learning import Choice
 from pipeline.serving.chunks import Bound
 from pipeline.serving.forcing import grammar_for
 from pipeline.serving.history import media_of, text_of
 from pipeline.serving.request import Request
 from pipeline.serving.serial import Json, dumps
-from stages.dialects import AUTO, Dialect
-from stages.options import OptionArguments, Options, Start
+from stages.dialects import Dialect
+from stages.options import OptionArguments, Start
 
 _TRUSTED_FOR = 60.0  # seconds before the server is looked at again, in case another has taken its place
 _BYTES_IN_A_TOKEN, _TOKENS_IN_AN_IMAGE = 3.5, 1000  # for an estimate: between prose and code, and a common size
@@ -50,6 +52,7 @@ class Survey:
     family: Dialect | None
     start: Start  # of the model's own text
     splits: bool | None  # the server would take the reasoning out of that text; None if that is not known
+    template: Choice | None  # what the chat template showed, if one is at hand
 
 
 @frozen
@@ -73,7 +76,7 @@ class Asked:
 
 class Asker:
     def __init__(self, settings: Settings, client: Client) -> None:
-        self._settings, self._client, self._dialect = settings, client, settings.load_dialect()
+        self._settings, self._client, self._chooser = settings, client, Chooser(settings)
         self._probes = Probes(client)
         self._server, self._trusted_until = SERVERS.get(settings.profile, GENERIC), -math.inf
 
@@ -87,29 +90,26 @@ class Asker:
         """The start is the operator's word, else the rendered prompt's, else a probe's, else "unknown"."""
         server, body = await self._worded(request, headers)
         prompt = await self._prompt(server, request, body, headers)
-        reading = self._choose_dialect(prompt)
-        asked: OptionArguments = {**reading, "start": None if prompt else "unknown"}
-        shown = await aside(request.is_large, partial(Options, **asked))
-        if shown.dialect.name == "kimi":
+        chosen = await self._chooser.choose(
+            request, prompt.text if prompt else None, server, self._client.fetcher(headers)
+        )
+        dialect = chosen.dialect
+        if dialect.name == "kimi":
             messages = await aside(request.is_large, partial(repairs.with_kimi_ids, request.messages))
             if messages != request.messages:
                 return await self.survey(replace(request, messages=messages), headers)
-        start, splits = shown.start, None
+        start, splits = chosen.start, None
         if self._settings.start != "auto":
             start = self._settings.start
         elif start == "reasoning" and prefills_answer(body["messages"]):
             start = "unknown"  # the template has put the answer after its own opener, which the model may never close
         elif start == "unknown" and not _is_prefilled(body):
-            habit = await self._probes.habit(body, shown.dialect, False, headers)
+            habit = await self._probes.habit(body, dialect, False, headers)
             start, splits = habit.start, habit.splits
         if start == "reasoning" and splits is None and server.may_bind_late:
             # A server that shows nothing is taken at the operator's word.
-            splits = (await self._probes.habit(body, shown.dialect, True, headers)).splits if prompt else False
-        return Survey(server, body, prompt, reading, None if shown.dialect is AUTO else shown.dialect, start, splits)
-
-    def _choose_dialect(self, prompt: RenderedPrompt | None) -> OptionArguments:
-        """The one place where a model's dialect is chosen: the operator's, or else the family that the prompt shows."""
-        return {"dialect": self._dialect, "prompt": prompt.text if prompt else None}
+            splits = (await self._probes.habit(body, dialect, True, headers)).splits if prompt else False
+        return Survey(server, body, prompt, chosen.reading, chosen.family, start, splits, chosen.template)
 
     async def count(self, request: Request, headers: HttpHeaders) -> tuple[int, bool]:
         """The tokens in a request's prompt, and whether the server counted them."""
@@ -201,9 +201,13 @@ class Asker:
             # A server that splits off reasoning applies a grammar only to what follows it.
             start: Start = "content" if survey.splits else survey.start
             grammar = grammar_for(request, survey.family, start) if wants_grammar and not is_free else None
-            return survey.server.wordings(request, Groundwork(survey.body, survey.prompt, survey.family, grammar))
+            known = Groundwork(survey.body, survey.prompt, survey.family, grammar, is_learnt)
+            return survey.server.wordings(request, known)
 
+        is_learnt = bool(survey.template and survey.family and survey.family is survey.template.learnt)
+        # A learnt grammar may allow other blanks or keys than the model is used to, so it is sent only if it must be.
         wants_grammar = bool(request.functions) and survey.server.wants_grammar(request)
+        wants_grammar &= not is_learnt or request.forced or request.strict
         tools = dumps(request.offered) if wants_grammar else b""
         return await aside(request.is_large or len(tools) > _FEW_TOOLS or b"$ref" in tools, word)
 

@@ -18,6 +18,7 @@ from pipeline.gateway.probes import side_question
 from pipeline.gateway.settings import Settings
 from pipeline.gateway.upstream import GENERIC, listed_models
 from pipeline.gateway.upstream.generic import Groundwork
+from pipeline.learning import NO_THINK
 from pipeline.serving.forcing import grammar_for
 from pipeline.serving.request import read_chat
 from pipeline.serving.serial import Json, without
@@ -103,6 +104,8 @@ class _Doctor:
         plain = await self._ask(self._through, self._body(max_tokens=1))
         if context := await self._context():
             report(context)
+        if template := _template(await self._survey(tools=[_TOOL])):
+            report(template)
         checks: dict[str, Callable[[], Awaitable[tuple[str, str | None]]]] = {
             "tools": partial(self._tools, plain),
             "start": self._start,
@@ -230,6 +233,15 @@ class _Doctor:
         if len(completion.choices) != 1:
             raise not_chat()
         return completion
+
+
+def _template(survey: Survey) -> Finding | None:
+    if (template := survey.template) is None:
+        return None
+    if survey.family and survey.family is not (template.learnt or template.dialect):
+        return Finding("dialect", f"{survey.family.name}, by the rendered prompt")
+    warning = NO_THINK if template.learnt and not template.learnt.think else None
+    return Finding("dialect", template.description, warning=warning)
 
 
 def _is_valid(function: _ReturnedFunction) -> bool:

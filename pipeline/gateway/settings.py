@@ -67,6 +67,7 @@ class Settings:
     allow_host: tuple[str, ...] = field(default=(), converter=hosts)
     profile: str = field(default="auto", validator=in_(PROFILE_NAMES))
     dialect: str = "auto"  # a built-in one's name, or package.module:name
+    template: str | None = None  # the source of the model's chat template
     graph: str | None = None  # package.module:name
     then: tuple[str, ...] = ()  # guards, each as package.module:name
     start: Literal["auto"] | Start = field(default="auto", validator=in_(("auto", "reasoning", "content", "unknown")))

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.learning.invented import WHOLE as INVENTED
+from tests.learning.turns import written
 from tests.pipeline.gateway.loopback import UNBRAID
 from tests.rendering import STYLES, hermes, tool
 from tests.servers import programs
@@ -77,6 +79,32 @@ def test_a_call_comes_through_and_so_does_the_next(family, tmp_path):
         calls = [next_turn(gateway, messages, {"type": "text", "text": "A reminder."})["content"][-1] for _ in range(3)]
     assert [call["input"] for call in calls] == [{"n": 8}] * 3 and len({call["id"] for call in calls}) == 3
     assert family != "kimi" or all(re.fullmatch(r"functions\.refund:\d", call["id"]) for call in calls)
+
+
+@pytest.mark.parametrize("name", INVENTED)
+def test_a_template_that_nobody_has_declared_gives_its_call_with_no_flag(name, tmp_path):
+    template = INVENTED[name]
+    _, text, (reasoning, _, _) = written(template, "Hm.", "", [("refund", {"n": 8})])
+    text, special = re.sub(r"\s*(<\|[\w:]+\|>|@@over|⟦stop⟧)$", "", text), re.findall(r"<\|[\w:/]+\|>", text)
+    model = parrot(tmp_path, text, template=template, special=special)
+    with programs.llama_server(model) as (url, _), programs.gateway(url) as gateway:
+        for fields in ({}, {"stream": True}):
+            reply = ask(gateway, **ASKED | fields)
+            assert (reply.error, reply.reasoning, reply.content, reply.calls) == (None, reasoning, "", MADE)
+        said = subprocess.run([*UNBRAID, "doctor", "--upstream", url], capture_output=True, text=True).stdout
+    assert "dialect: learnt from the chat template" in said
+
+
+@pytest.mark.parametrize("name", ["heron", "ochre", "tundra", "wren"])
+def test_a_model_that_never_saw_a_template_is_forced_to_call_in_its_form(name, tmp_path):
+    (file := tmp_path / "t.jinja").write_text(INVENTED[name], "utf-8")
+    forced = {"tools": [tool("refund", ["sure"], sure="boolean")], "tool_choice": "required", "max_tokens": 200}
+    with programs.llama_server("smol", "--chat-template-file", file) as (url, _), programs.gateway(url) as gateway:
+        for stream in (False, True):
+            reply = ask(gateway, **ASKED | forced, parallel_tool_calls=False, stream=stream)
+            assert [(call["name"], type(call["arguments"]["sure"])) for call in reply.calls] == [("refund", bool)], (
+                reply
+            )
 
 
 @pytest.mark.parametrize("family", ["gpt-oss", "mistral"])

@@ -34,6 +34,7 @@ class Groundwork:
     prompt: RenderedPrompt | None
     family: Dialect | None
     grammar: str | None  # for the request's `tool_choice`, if `Server.wants_grammar` and there is one
+    is_learnt: bool = False  # the family is one that was learnt from the chat template
 
 
 @frozen
@@ -81,6 +82,10 @@ class Server:
 
     async def render(self, fetch: Fetch, body: Json) -> RenderedPrompt | None:
         """The prompt for a body, if the server can show it."""
+        return None
+
+    async def template(self, fetch: Fetch, model: str) -> str | None:
+        """The source of a model's Jinja chat template, if the server can show it."""
         return None
 
     async def count(self, fetch: Fetch, prompt: RenderedPrompt, model: str) -> int | None:

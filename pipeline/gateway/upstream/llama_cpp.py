@@ -1,6 +1,10 @@
-"""llama.cpp's server. Alone it holds calls to a grammar, so it is asked for raw text only under a grammar of ours."""
+"""llama.cpp's server. Alone it holds calls to a grammar, so it is asked for raw text only under a grammar of ours.
+
+A learnt dialect is the exception, since the server's own parser can only guess at such a template too.
+"""
 
 import re
+from urllib.parse import urlencode
 
 from pipeline.gateway.upstream.generic import (
     Fetch,
@@ -12,11 +16,13 @@ from pipeline.gateway.upstream.generic import (
     forced_by_server,
     with_thinking,
 )
+from pipeline.learning.files import with_stop
 from pipeline.serving.request import Request
 from pipeline.serving.serial import Json, present, without
 from stages.dialects import Dialect
 
 _TOKEN = re.compile(r"<[^<>\s'{]+>|\[[/A-Z_]+\]")
+_LONGEST_NAME = 1024  # characters of a model's name in a URL. Only a router reads it.
 _NO_RESULT = "[This call has no result yet.]"
 
 
@@ -41,6 +47,11 @@ class LlamaCpp(Server):
     async def render(self, fetch: Fetch, body: Json) -> RenderedPrompt:
         return RenderedPrompt((await fetch("/apply-template", without(body, "grammar")))["prompt"])
 
+    async def template(self, fetch: Fetch, model: str) -> str | None:
+        props = await fetch("/props?" + urlencode({"model": model[:_LONGEST_NAME]}, errors="replace"), None)
+        source = props.get("chat_template_tool_use") or props["chat_template"]
+        return with_stop(source, props.get("eos_token")) if isinstance(source, str) else None
+
     async def count(self, fetch: Fetch, prompt: RenderedPrompt, model: str) -> int:
         """As a router of several models, it needs the name of one."""
         body = present({"model": model or None, "content": prompt.text, "add_special": True})
@@ -59,17 +70,19 @@ class LlamaCpp(Server):
         body = known.body
         parsed = forced_by_server(request, body) if request.forced else [Wording(body)]
         grammar = known.grammar or body.get("grammar")
-        if not grammar and (request.offered or request.constrained):  # its own grammar must know of the reasoning
+        is_ours = known.is_learnt and not (request.forced or request.constrained)
+        if not (grammar or is_ours) and (request.offered or request.constrained):  # its grammar must know of reasoning
             return parsed
         raw = body | {"reasoning_format": "none"} | ({"grammar": grammar} if grammar else {})
         raw |= {"tool_choice": "none"} if request.offered else {}
-        if not (known.family and request.offered and (known.family.headers or known.family.special)):
+        family = known.family
+        if not (family and (known.is_learnt or (request.offered and (family.headers or family.special)))):
             return [Wording(raw, raw=True), *parsed]
         # The chat route would lose this family's calls. It drops special tokens that it has not found in the template,
         # and under "none" it still reads headers, and throws away the messages that are calls.
         if not known.prompt or request.has_media or raw.get("logprobs") or "thinking_budget_tokens" in raw:
-            return parsed
-        return [as_completion(raw | {"preserved_tokens": _markers(known.family)}, known.prompt.text, -1), *parsed]
+            return parsed if request.offered else [Wording(raw, raw=True), *parsed]
+        return [as_completion(raw | {"preserved_tokens": _markers(family)}, known.prompt.text, -1), *parsed]
 
     def streaming(self, request: Request) -> Json:
         if request.offered and request.fields.get("logprobs"):  # which it refuses to stream

@@ -13,6 +13,7 @@ from attrs import Factory, define
 
 from pipeline.gateway.app import open_gateway
 from pipeline.gateway.settings import Settings
+from tests.formats.chat_templates import compiled
 
 OWNERS = {"vllm": "vllm", "sglang": "sglang", "llama.cpp": "llamacpp", "ollama": "library", "generic": "someone"}
 KINDS = tuple(OWNERS)
@@ -80,6 +81,7 @@ class Server:
     parses_calls: bool = False  # and a tool parser
     takes_late_system: bool = False
     completes: bool = False  # it has the completions route, which a proxy before it may hide
+    template: str | None = None  # Jinja, in place of its usual prompt. llama.cpp shows it.
     requests: list = Factory(list)
     chats: list = Factory(list)  # the bodies that the script has answered
     probes: list = Factory(list)
@@ -91,6 +93,9 @@ class Server:
         return (body.get("chat_template_kwargs") or {}).get("enable_thinking", on)
 
     def prompt(self, body):
+        if self.template:
+            given = {"messages": body["messages"], "tools": body.get("tools"), "add_generation_prompt": True}
+            return compiled(self.template).render(given)
         tools = f"# Tools\n\n<tools>\n{json.dumps(body['tools'])}\n</tools>\n\n{self.form}" if body.get("tools") else ""
         messages = [{"role": "system", "content": tools}, *body["messages"]] if tools else body["messages"]
         begun = messages[-1]["content"] if messages[-1]["role"] == "assistant" else None
@@ -115,6 +120,8 @@ class Server:
             return self._chat(body)
         if route == ("llama.cpp", "/tokenize"):
             return {"tokens": list(map(ord, body["content"]))}
+        if route == ("llama.cpp", "/props") and self.template:
+            return {"chat_template": self.template, "eos_token": "<|endoftext|>"}
         if route == ("llama.cpp", "/apply-template"):
             return {"prompt": self.prompt(body)}
         if route == ("vllm", "/tokenize"):
