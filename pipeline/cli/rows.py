@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Generator
 from contextlib import closing
-from typing import Any, Literal
+from typing import Any
 
 import click
 import msgspec
@@ -14,6 +14,7 @@ import pipeline
 from pipeline.cli.inputs import opened
 from pipeline.cli.terminal import inert, json_text, message_fields
 from pipeline.serving.serial import loads, without
+from stages.items import Reason
 from stages.options import Start
 
 _CAPTURE_VERSIONS = (None, 1)  # every one that a release has written stays here
@@ -29,14 +30,12 @@ class Row(msgspec.Struct):
     dialect: str | None = None
     start: Start | None = None
     prompt: str | None = None
-    finish: Literal["stop", "tool_calls", "length"] | None = None
+    finish: Reason | None = None
     capture_version: int | None = None
 
     def options(self, defaults: dict[str, Any]) -> dict[str, Any]:
         """Those of `pipeline.parse`."""
         own = {name: value for name, value in msgspec.structs.asdict(self).items() if value is not None}
-        if self.finish == "tool_calls":  # as a server reports a turn that the model ended
-            own["finish"] = "stop"
         return without(defaults | own, "text", "id", "capture_version")
 
 

@@ -6,26 +6,51 @@ brace still waits.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Any
 
 import trio
 
 from pipeline.serving.live import Resumer
 from pipeline.serving.updates import CallEvent
+from stages.dialects import AUTO, Dialect
+from stages.errors import LimitError
 from stages.events import CallAborted, CallDelta, Event, Finished, ToolCall
+from stages.items import Finish
+from stages.mentions import REACH
+from stages.options import Options
+from stages.reports import Attempt, Opened
+from stages.scanner import Scanner
 
-# How the dialects write what stands around a tool's name.
-_AROUND_A_NAME = (
-    *('"name": "%s"', '"name":"%s"', "'name': '%s'", '_name": "%s"', '{"%s": {', 'name="%s"', 'tool="%s"'),
-    *("function=%s", "functions.%s", "to=%s", "call:%s", "call>%s", "name>%s", "｜>%s", "|>%s", "CALLS]%s", "[%s("),
-    *("tool: %s(", "calls>%s(", ">%s<arg_key", '%s\n{"', "<%s>", "Action: %s"),
-)
+_MOST_PLACES = 1000  # of a tool's name in the conversation that are read, the latest first: some 10 ms of work
 
 
-def may_quote(name: str, texts: Sequence[str]) -> bool:
-    """Whether one of the texts seems to hold a call to this tool, which the model might only be repeating."""
-    signs = [sign % name for sign in _AROUND_A_NAME]
-    return any(sign in text for text in texts if name in text for sign in signs)
+def may_quote(name: str, texts: Sequence[str], dialect: Dialect = AUTO) -> bool:
+    """Whether a call to this tool opens in one of the texts, so that the model might only be repeating it.
+
+    It decides only when a call is sent. Whether it is a quotation is the parser's verdict, once the call is whole.
+    """
+    options = Options(tools=[{"name": name, "input_schema": {}}], dialect=dialect, start="content", arguments="live")
+    for excerpt in islice(_excerpts(name, texts), _MOST_PLACES):
+        items: list[Any] = []
+        with suppress(LimitError):
+            Scanner(options).put(Finish("length", excerpt), items)
+        if any(
+            (each.head if type(each) is Attempt else each).name == name
+            for each in items
+            if type(each) in (Opened, Attempt)
+        ):
+            return True
+    return False
+
+
+def _excerpts(name: str, texts: Sequence[str]) -> Iterator[str]:
+    for text in reversed(texts):
+        at = len(text)
+        while (at := text.rfind(name, 0, at)) >= 0:
+            yield text[max(at - REACH, 0) : at + len(name) + REACH]
 
 
 class Holder:
@@ -33,6 +58,7 @@ class Holder:
 
     def __init__(self, patience: float, quotable: Sequence[str]) -> None:
         self.patience, self._quotable = patience, quotable
+        self.dialect = AUTO  # the model's, once that is known
         self.has_sent = False  # the client has had a part of a call, which cannot be taken back
         self._queue: list[list[Event]] = []  # one event each, or what stands for one call
         self._open: dict[int, tuple[float, list[CallDelta], list[Event]]] = {}  # since when, what came, and its place
@@ -61,7 +87,8 @@ class Holder:
         """The calls that are due, and all that is before them."""
         if not self._open or trio.current_time() < self.deadline:
             return []
-        if any(may_quote(fragments[0].name or "", self._quotable) for _, fragments, _ in self._open.values()):
+        names = {fragments[0].name for _, fragments, _ in self._open.values()}
+        if any(may_quote(name, self._quotable, self.dialect) for name in names if name):
             self.patience = math.inf
             return []
         for index, (_, fragments, place) in self._open.items():

@@ -29,6 +29,7 @@ from pipeline.serving.request import Request
 from pipeline.serving.serial import Json
 from pipeline.serving.splitter import Splitter
 from pipeline.serving.updates import Extra, Update, completes_a_call
+from stages.dialects import AUTO
 from stages.events import Finished, Note, Step
 from stages.options import OptionArguments
 
@@ -135,6 +136,8 @@ class Relay:
         self._outlet.headers, timed = asked.feed.response.headers, bool(self._settings.graph)
         self._asked = asked
         self._notes += asked.request.notes
+        for turn in turns:
+            turn.read_as(asked.family or AUTO)
         self._batch, splitters = batch if timed else None, [make(turn.index) for turn in turns]
         attempt = Attempt(
             asked, splitters, batch, usage=self._usage, outlet=self._outlet, deliver=self._deliver, timed=timed

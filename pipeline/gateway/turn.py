@@ -28,6 +28,7 @@ from pipeline.gateway.settings import Settings
 from pipeline.gateway.terms import Terms
 from pipeline.serving.request import Request
 from pipeline.serving.updates import CallEvent, Extra, Update, completes_a_call
+from stages.dialects import Dialect
 from stages.events import (
     CallAborted,
     CallDelta,
@@ -86,6 +87,9 @@ class Turn:
         self._earlier = "".join(self._thought)  # the reasoning that was sent, until this attempt's differs from it
         self._repeated = 0  # how much of that has come again
         self._trial_thought: list[Event] = []
+
+    def read_as(self, dialect: Dialect) -> None:
+        self._holder.dialect = dialect
 
     @property
     def stop(self) -> str | None:

@@ -5,18 +5,26 @@ each fragment, give two calls one id, or announce an id again at another index. 
 once it has closed, nothing more can belong to it.
 """
 
+import json
 import re
-from collections.abc import Sequence
 
 from attrs import Factory, define
+from msgspec.structs import replace
 
 from pipeline.serving.serial import Json, dumps, loads, present
-from stages.events import ToolCall
+from stages.events import Note, ToolCall
+from stages.mentions import Quotable
 from stages.options import Limits
 from stages.values import strict_json
+from stages.values.fitting import allows_string, fitted
+from stages.values.schema import Schema
 
 _OWN = frozenset(["index", "id", "type", "function", "custom"])
 _MARKS = re.compile(r'\\.?|["{}]', re.DOTALL)
+_KEY = re.compile(r'\s*[{,]\s*("(?:[^"\\]++|\\.)*+")\s*:\s*')
+_KEY_OF_A_STRING = re.compile(r'"([^"\\]{1,100})"\s*:\s*"')
+_LOOK_BACK = 128  # characters, which hold such a key
+_read_value = json.JSONDecoder().raw_decode
 
 
 @define(eq=False)
@@ -32,6 +40,8 @@ class ServerCall:
     _in_string: bool = False
     _escape: str = ""  # a backslash at the end of the last fragment
     _announced_again: bool = False  # its name has come since it closed
+    _tail: str = ""  # of what `will_stand` has seen
+    _stands: bool = True
 
     @property
     def written(self) -> str:
@@ -47,6 +57,17 @@ class ServerCall:
         except ValueError:
             return None
         return ToolCall(0, self.id, self.name, arguments) if self.name and arguments.startswith("{") else None
+
+    def will_stand(self, text: str, schema: Schema) -> bool:
+        """Whether this further text may be sent live. None may from a string that `fitted_call` might change."""
+        if self._stands:
+            keys = _KEY_OF_A_STRING.findall(seen := self._tail + text)
+            self._stands, self._tail = all(allows_string(schema.types(key)) for key in keys), seen[-_LOOK_BACK:]
+        return self._stands
+
+    def stands_in(self, quotable: Quotable) -> bool:
+        """As JSON. How the model wrote it is no longer known."""
+        return quotable.holds(f'"name":"{self.name}","arguments":{self.written}')
 
     def as_text(self, arguments: str) -> str:
         """The call as Hermes writes it."""
@@ -113,8 +134,15 @@ class ServerCalls:
         return list({(call.id or call, call.name, call.written): call for call in self.calls}.values())
 
 
-def stands_in(calls: Sequence[ServerCall], texts: Sequence[str]) -> list[ServerCall]:
-    """The calls that one of the texts holds as JSON, blanks aside. How the model wrote them is no longer known."""
-    squeezed = ["".join(text.split()) for text in texts if calls and '"arguments"' in text]
-    written = {call: "".join(f'"name":"{call.name}","arguments":{call.written}'.split()) for call in calls}
-    return [call for call in calls if any(written[call] in text for text in squeezed)]
+def fitted_call(call: ToolCall, schema: Schema) -> tuple[ToolCall, list[Note]]:
+    """A whole call with its values fitted to its tool's schema, as a parser's are. All else stays as it was written."""
+    text, parts, notes = call.arguments, [], []
+    copied = end = 0
+    while key := _KEY.match(text, end):
+        start, end = key.end(), _read_value(text, key.end())[1]
+        value, fit = fitted(text[start:end], schema, strict_json.string(key[1]), Limits().depth)
+        if fit is not None:
+            parts += [text[copied:start], value]
+            notes.append(Note(fit, 0, text[start:end]))
+            copied = end
+    return replace(call, arguments="".join([*parts, text[copied:]])), notes

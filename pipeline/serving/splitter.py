@@ -13,11 +13,14 @@ The calls that the server parsed are held until the end, which shows whether the
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
 from itertools import count
+from typing import cast
 
 from msgspec.structs import replace
 
-from pipeline.serving.calls import ServerCall, ServerCalls, stands_in
+from pipeline.serving.calls import ServerCall, ServerCalls, fitted_call
 from pipeline.serving.chunks import READ_FIELDS, Bound, NotChat, Part, Piece, Router, delta_of, finishing, texts_of
 from pipeline.serving.serial import Json, dumps, loads, present
 from pipeline.serving.updates import CallEvent, Extra, Update, completes_a_call, merge
@@ -38,11 +41,10 @@ from stages.events import (
     finish_reason_for,
 )
 from stages.items import Finish, Reason
+from stages.mentions import Quotable
 from stages.options import OptionArguments
+from stages.tools import Tools
 
-_NATURAL_ENDS = frozenset(
-    ["stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "stop_sequence", "tool_use"]
-)
 _FAILED_ENDS = frozenset(["abort", "error", "server_interrupted"])
 _OWN_IN_CHOICE = frozenset(["index", "delta", "message", "finish_reason"])
 _OWN_IN_DELTA = READ_FIELDS | {"role"}
@@ -111,7 +113,8 @@ class Splitter:
         """
         router, parsed = self._router, bool(self._server_calls.calls)
         is_full = parsed and limit is not None and 0 < limit <= tokens  # some servers then say "tool_calls"
-        ending: Reason = "stop" if self.reason in _NATURAL_ENDS and not is_full else "length"
+        said = _ending_of(self.reason)
+        ending: Reason = "length" if is_full else said
         self.ending = ending
         yield from self._until_over(router.end(ending))
         yield from self._until_over(self._given_calls(cut=ending == "length"))
@@ -119,7 +122,7 @@ class Splitter:
         unseen = tokens >= _SHORTEST_CALL and self._options.get("tools") and ending == "stop" and not router.reasoned
         if is_blank and (unseen or self.reason == "tool_calls"):  # the server could not read a call, and threw it away
             self._events.append(Note("malformed_call", 0, "", failed=True))
-        if self.reason not in (*_NATURAL_ENDS, None, "length"):
+        if said == "length" and self.reason not in (None, "length"):
             self._closing.choice["finish_reason"] = self.reason
         self._end(ending)
 
@@ -161,6 +164,10 @@ class Splitter:
         self._events, self._extra = [], None
         return update
 
+    @cached_property
+    def _tools(self) -> Tools:
+        return Tools(self._options.get("tools"))
+
     def _until_over(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
         for piece in () if self.over else pieces:
             if self.over:
@@ -185,10 +192,12 @@ class Splitter:
             raise NotChat("a chunk's call is not an object") from None
         first = self._server_calls.calls[0]
         if self._relays and not self.over and first.name and first.depth > 0 and not first.is_custom:
+            schema = self._tools.schema(first.name)
             if not self._calls.is_open(None, 0):
-                first.id = first.id or self._new_id()
-                self._add_call(None, CallDelta(0, first.written.lstrip(), first.id, first.name))
-            elif text := "".join([text for call, text in added if call is first]):
+                first.id, text = first.id or self._new_id(), first.written.lstrip()
+                text = text if first.will_stand(text, schema) else "{"
+                self._add_call(None, CallDelta(0, text, first.id, first.name))
+            elif (text := "".join([text for call, text in added if call is first])) and first.will_stand(text, schema):
                 self._add_call(None, CallDelta(0, text))
 
     def _given_calls(self, cut: bool) -> Iterator[Piece]:
@@ -199,7 +208,8 @@ class Splitter:
         if self._calls.is_open(None, 0):
             self._add_call(None, CallAborted(0))
         calls, has_failed = self.server_calls, False
-        quoted = set(stands_in([call for call in calls if call.before_prose], self._options.get("quotable", ())))
+        texts = self._options.get("quotable", ()) if any(call.before_prose for call in calls) else ()
+        quotable = Quotable([text for text in texts if '"arguments"' in text])
         twins = Counter(map(_meaning, self._calls.whole if calls else ()))
         for call in calls:
             is_cut = cut and call is calls[-1] and not call.before_prose
@@ -207,21 +217,26 @@ class Splitter:
             if is_cut or (whole := call.as_tool_call()) is None:
                 has_failed = True
                 self._note("cut_off_call" if cut else "malformed_call", call)
-            elif call in quoted or has_failed:
-                self._note("quoted_call" if call in quoted else "withheld_call", call, whole)
+                continue
+            text = call.as_text(whole.arguments) if self._screened else ""
+            whole, notes = fitted_call(whole, self._tools.schema(whole.name))
+            if (is_quoted := call.before_prose and call.stands_in(quotable)) or has_failed:
+                self._note("quoted_call" if is_quoted else "withheld_call", call, whole)
             elif twins and twins[_meaning(whole)]:
                 twins[_meaning(whole)] -= 1
             else:
                 self._closing.calls[id := self._calls.unused(whole.id)] = call.fields
-                yield from self._screen(replace(whole, id=id), call.as_text(whole.arguments))
+                if self._screened:
+                    yield self._rewritten(replace(whole, id=id), text)
+                else:
+                    self._add_call(None, replace(whole, id=id))
+                    self._events += notes
 
-    def _screen(self, call: ToolCall, text: str) -> Iterator[Piece]:
+    def _rewritten(self, call: ToolCall, text: str) -> Piece:
         """A user's stages must see every call, so one from the server is written out again for the graph to read."""
-        if not self._screened:
-            return self._add_call(None, call)
         tools = self._options.get("tools") or [{"type": "function", "function": {"name": call.name}}]
         changes = {"tools": tools, "tool_choice": "auto", "arguments": "whole", "ids": lambda: call.id}
-        yield finishing(self._router.part("content", DIALECTS["hermes"], **changes), Finish("stop", text))
+        return finishing(self._router.part("content", DIALECTS["hermes"], **changes), Finish("stop", text))
 
     def _note(self, kind: NoteKind, call: ServerCall, whole: ToolCall | None = None) -> None:
         """It would not go through a user's stages, so under those it quotes nothing."""
@@ -300,6 +315,13 @@ class _Calls:
             arguments = "".join([each.arguments for each in fragments])
             self.whole.append(ToolCall(first.index, first.id or "", first.name or "", arguments))
         return event
+
+
+def _ending_of(reason: str | None) -> Reason:
+    """A word that no API has counts as a cut, but for the two that TGI and Together have for the end of a turn."""
+    with suppress(ValueError):
+        return Finish("stop" if reason in ("eos", "eos_token") else cast(Reason, reason)).reason
+    return "length"
 
 
 def _meaning(call: ToolCall) -> tuple[str, bytes]:

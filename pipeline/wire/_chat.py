@@ -10,7 +10,7 @@ from pipeline._inline import collect
 from pipeline.serving.live import Resumer, Sequencer
 from pipeline.serving.request import Request, read_chat
 from pipeline.serving.serial import Json, dumps, present
-from pipeline.serving.updates import Extra, Update, chat_delta, chat_message, completes_a_call, merge
+from pipeline.serving.updates import Extra, Update, chat_delta, chat_message, merge
 from pipeline.wire._blocks import UNFINISHED
 from pipeline.wire._protocol import Protocol, Reply
 from stages.events import (
@@ -25,33 +25,27 @@ from stages.events import (
     ToolCall,
     finish_reason_for,
 )
+from stages.merger import Tally
 
 _TEXT = b'%b{"index":%d,"delta":{%b:%b},"finish_reason":null}]}\n\n'
 
 
 class _ChatCalls:
-    """Numbers one choice's calls from 0 as they are sent. The SDK raises on a gap, which a removed call would leave."""
+    """One choice's calls, as the SDK needs them."""
 
     def __init__(self) -> None:
-        self._count = 0
-        self._live: dict[int, int] = {}  # the number of each open call, by its index in the steps
-        self.any_whole = False
-        self._resumer, self._sequencer = Resumer(), Sequencer(forgets=True)
+        self._resumer, self._sequencer, self._tally = Resumer(), Sequencer(forgets=True), Tally()
 
     def ordered(self, events: Iterable[Event]) -> Iterator[Event]:
         """The SDK takes a call for whole once the next has begun. Text has a field of its own, and need not wait."""
         for event in self._resumer.resumed(events):
             yield from [event] if type(event) in (ContentDelta, ReasoningDelta) else self._sequencer.ordered([event])
 
-    def number(self, call: ToolCall | CallDelta) -> int | None:
-        """None for a fragment of a call whose beginning was not sent."""
-        if call.name is not None:
-            self._live[call.index] = self._count
-            self._count += 1
-        if call.index in self._live and completes_a_call(call):
-            self.any_whole = True
-            return self._live.pop(call.index)
-        return self._live.get(call.index)
+    def tallied(self, event: Event) -> Any:
+        """The event with its final index or finish reason, or None. The SDK raises on a gap in the indexes."""
+        out: list[Event] = []
+        self._tally.put(event, out)
+        return out[-1] if out else None
 
 
 class ChatEncoder:
@@ -85,11 +79,11 @@ class ChatEncoder:
         for event in calls.ordered(step.events):
             delta, reason = chat_delta([event], self._reasoning_field, extra), None
             if isinstance(event, (ToolCall, CallDelta)):
-                if (number := calls.number(event)) is None:
+                if (numbered := calls.tallied(event)) is None:
                     continue
-                delta["tool_calls"][0]["index"] = number
-            elif type(event) is Finished:
-                reason = finish_reason_for(event.reason, calls.any_whole)
+                delta["tool_calls"][0]["index"] = numbered.index
+            elif type(event) is Finished and (finished := calls.tallied(event)):
+                reason = finished.reason
                 self._finished.add(index)
             is_idle |= type(event) is Heartbeat
             if delta or reason:

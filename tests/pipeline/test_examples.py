@@ -62,6 +62,11 @@ def test_the_tool_loop_raises_for_a_stream_that_just_ends(server):
     assert len(server.requests) == 1
 
 
+def test_the_tool_loop_raises_for_a_call_that_was_cut_off(server):
+    with pytest.raises(RuntimeError, match="cut_off_call"):
+        ask(server, (f"Hm.</think>{CALL[:-45]}", "length"))
+
+
 def test_scoring_a_file(tmp_path, capsys):
     row = {
         "tools": [tool("get_weather", city="string")],

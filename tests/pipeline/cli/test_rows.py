@@ -92,3 +92,9 @@ def test_a_row_is_answered_before_the_next_is_read_and_a_terminal_shows_progress
     os.close(terminal)
     os.close(stderr)
     assert b"Parsing" in shown
+
+
+@pytest.mark.parametrize(("word", "ours"), [("end_turn", "stop"), ("tool_use", "stop"), ("max_tokens", "length")])
+def test_a_row_may_have_an_apis_own_word_for_its_finish(word, ours):
+    result = CliRunner().invoke(main, ["parse", "--jsonl"], input=json.dumps({"text": "Hi.", "finish": word}))
+    assert json.loads(result.stdout)["finish_reason"] == ours

@@ -7,8 +7,9 @@ import pipeline
 import stages
 from pipeline.gateway.settings import Settings
 from stages.dialects import Call, Dialect, Form, JsonObject
-from tests.pipeline.gateway.scripted import DONE, KINDS, Refusal, Server, call, chunk, gateway_to, says
+from tests.pipeline.gateway.scripted import DONE, KINDS, Refusal, Server, call, chunk, gateway_to, parsed, pieces, says
 
+LOOP_BREAKER = "docs.examples.loop_breaker:GRAPH"
 REDACTOR = "docs.examples.redactor:GRAPH"
 PAGE = {"origin": "http://localhost:3000"}
 
@@ -115,6 +116,35 @@ async def test_the_manuals_redactor_protects_every_client(script, autojump_clock
         assert (await client.messages()).json["content"][-1]["text"] == "Use [hidden]."
         assert (await client.request("/v1/completions", {"prompt": "Use"})).status == 404
     assert "logprobs" not in server.chats[0]
+
+
+async def test_the_manuals_redactor_hides_a_key_in_the_servers_own_reasoning(autojump_clock):
+    script = [*pieces("Try sk-4fT9xQ2mZ7", field="reasoning"), *says("No.")]
+    async with gateway_to(Server("vllm", script), graph=REDACTOR) as client:
+        assert await client.both() == ("Try [hidden]", "No.", [], "stop")
+
+
+@pytest.mark.parametrize("field", ["content", "reasoning"])
+async def test_the_manuals_loop_breaker_hangs_up_on_reasoning_that_loops(field, autojump_clock):
+    server = Server("vllm", [*pieces("Wait, let me check again. " * 900, 260, field), 60, *says("Done.")])
+    async with gateway_to(server, graph=LOOP_BREAKER) as client:
+        answer = await client.chat(stream=True)
+    reasoning, *rest = answer.summary()
+    assert 3900 < len(reasoning) < 4500 and rest == ["", [], "length"] and answer.when(b"[DONE]") < 2
+
+
+async def test_the_manuals_loop_breaker_lets_one_of_an_endless_run_of_calls_go(autojump_clock):
+    server = Server("vllm", says("</think>" + (call(city="Oslo") + "\n") * 200, size=200))
+    async with gateway_to(server, graph=LOOP_BREAKER) as client:
+        assert await client.both() == ("", "", [("get_weather", {"city": "Oslo"})], "length")
+
+
+@pytest.mark.parametrize("settings", [{}, {"graph": REDACTOR}])
+async def test_a_call_that_the_server_parsed_is_fitted_to_its_schema(settings, autojump_clock):
+    script = [parsed('{"city": "7", "days": "3"}', "get_weather"), chunk("tool_calls"), DONE]
+    async with gateway_to(Server("vllm", script), **settings) as client:
+        assert (await client.both())[2] == [("get_weather", {"city": "7", "days": 3})]
+        assert (await client.chat()).json["choices"][0]["unbraid_notes"] == ["repaired_type"]
 
 
 async def test_a_guard_sees_the_calls_that_the_server_parsed(autojump_clock):

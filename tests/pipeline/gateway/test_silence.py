@@ -9,6 +9,7 @@ import trio
 
 from pipeline import CallAborted, CallDelta, ToolCall
 from pipeline.gateway.holding import Holder, may_quote
+from stages.dialects import resolve
 from tests.pipeline.gateway.scripted import DONE, Refusal, Server, call, chunk, gateway_to, parsed, pieces, says
 from tests.rendering import STYLES
 
@@ -145,7 +146,18 @@ async def test_calls_that_overlap_or_come_again_are_completed_only_at_the_end(be
 
 
 def test_a_call_of_any_family_is_seen_in_a_message():
-    assert [
-        name for name, style in STYLES.items() if not may_quote("read", [style.calls([("read", {"a": "b"})])])
-    ] == []
-    assert not may_quote("read", ["data = f.read()", 'mode="read"', "<b>read</b>", "p->read(n)", "[read me](a.md)"])
+    """One that is a message of its own, as gpt-oss's are, is no call in the middle of a text."""
+    for style in STYLES.values():
+        text = style.calls([("read", {"a": "b" * 900})])
+        assert all(may_quote("read", [text], resolve(each)) for each in style.dialects), text
+        if style.dialect not in ("harmony", "muse", "inkling", "functionary"):
+            assert may_quote("read", [f"{'Hm. ' * 99}It says `{text}` there."], resolve(style.dialect)), text
+    prose = ["data = f.read()", 'mode="read"', "<b>read</b>", "p->read(n)", "[read me](a.md)", call("read_all")]
+    assert not may_quote("read", prose)
+
+
+async def test_a_servers_live_call_waits_at_a_value_that_must_be_fitted(autojump_clock):
+    ending = [parsed(text) for text in ['", "da', 'ys": ', '"3', '"}']]
+    async with gateway_to(Server("generic", [*FRAGMENTS[:-2], *ending, chunk("stop"), DONE], thinks=False)) as client:
+        answer = await client.messages(stream=True)
+    assert answer.when(b"tool_use") < 3 and inputs(answer) == [{"city": CITY, "days": 3}]
