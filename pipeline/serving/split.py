@@ -4,7 +4,7 @@ The `Splitter` of each choice does the reading. This module only writes its even
 """
 
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Generator, Iterable, Iterator
-from typing import Any, Generic, TypeVar, Unpack, cast, overload
+from typing import Any, Generic, TypeVar, Unpack, cast, get_args, overload
 
 import msgspec
 
@@ -15,10 +15,11 @@ from pipeline.serving.live import Sequencer
 from pipeline.serving.serial import Json
 from pipeline.serving.splitter import Aborted, Splitter
 from pipeline.serving.updates import Update, chat_delta, chat_message
-from stages.events import AnyEvent, CallAborted, Note, Step
+from stages.events import AnyEvent, CallAborted, Finished, Note, Step
 from stages.options import OptionArguments, Options
 
 Payload = TypeVar("Payload")  # a chunk or a completion: a dict, or an object of the openai SDK or of LiteLLM
+_WORDED = frozenset(get_args(AnyEvent)) - {Note, CallAborted}  # the events that need no list of ours
 
 
 class UnfinishedError(RuntimeError):
@@ -88,7 +89,7 @@ def split_completion(
             raise UnfinishedError("the completion has no finish reason")
         update = _Choice(0, graph, options).read(choice["message"], choice["finish_reason"])
         message = _unread(choice["message"]) | chat_message(collect([update.step]), reasoning_field, update.extra)
-        choices.append({**choice, "message": message, **_outcome(update)})
+        choices.append(_with_outcome({**choice, "message": message}, update))
     return _like(completion, {**body, "choices": choices})
 
 
@@ -150,7 +151,8 @@ class _Choice:
 
     def __init__(self, index: int, graph: Graph, options: OptionArguments) -> None:
         self.splitter = Splitter(index, options, screened=graph is not DEFAULT_GRAPH)
-        self._graph, self._sequencer = graph, Sequencer(forgets=False)
+        self._graph, is_whole = graph, graph is DEFAULT_GRAPH and options.get("arguments") != "live"
+        self._sequencer = None if is_whole else Sequencer(forgets=False)
         self._parsers: dict[Part, Parser] = {}
 
     def read(self, delta: Json, reason: str | None) -> Update:
@@ -168,7 +170,8 @@ class _Choice:
 
     def _update(self) -> Update:
         update = self.splitter.update()
-        update.step = Step(tuple(self._sequencer.ordered(update.step.events)))
+        if self._sequencer is not None:
+            update.step = Step(tuple(self._sequencer.ordered(update.step.events)))
         return update
 
     def _parse(self, pieces: Iterable[Piece]) -> None:
@@ -189,13 +192,14 @@ class _ChunkStream:
         self.ended_early = False  # a user's stage ended a choice, and no other goes on
 
     def split(self, chunk: Payload) -> Payload:
-        body = _as_dict(chunk)
+        body: Any = chunk if type(chunk) is dict else _as_dict(chunk)
         if not body.get("choices"):
             if body.get("error"):
                 raise UnfinishedError(f"the server gave up the reply: {body['error']!r:.200}")
             return chunk
         self._latest = chunk
-        return _like(chunk, {**body, "choices": [*map(self._split_choice, body["choices"])]})
+        split: Any = {**body, "choices": [*map(self._split_choice, body["choices"])]}
+        return split if body is chunk else _like(chunk, split)
 
     def check_finished(self) -> None:
         if not self._choices or not all(each.splitter.over for each in self._choices.values()):
@@ -211,42 +215,45 @@ class _ChunkStream:
         index, delta = choice.get("index", 0), choice.get("delta") or {}
         if not delta and ("text" in choice or "message" in choice):
             raise TypeError("a choice has no delta: split_chunks takes the chunks of a streamed chat completion")
-        if index not in self._choices:
-            self._choices[index] = _Choice(index, self._graph, self._options)
-        splitter = self._choices[index].splitter
+        if (ours := self._choices.get(index)) is None:
+            ours = self._choices[index] = _Choice(index, self._graph, self._options)
+        splitter = ours.splitter
         if splitter.reason and any(delta.get(name) for name in READ_FIELDS):
             raise UnfinishedError("the server sent more of the reply after its finish reason")
         try:
-            update = self._choices[index].read(delta, choice.get("finish_reason"))
+            update = ours.read(delta, choice.get("finish_reason"))
         except Exception as error:
             if not isinstance(error, UnfinishedError):  # its parser has failed, and has nothing to flush
                 del self._choices[index]
             raise
         if splitter.over and any(each.splitter.reason is None for each in self._choices.values()):
             self.ended_early = all(each.splitter.over for each in self._choices.values())
-        return self._written(choice, _unread(delta), update)
+        return self._written(choice, delta, update)
 
-    def _written(self, choice: Json, unread: Json, update: Update) -> Json:
-        delta = unread | chat_delta(update.step.events, self._reasoning_field, update.extra)
-        return {**choice, "delta": delta, **_outcome(update)}
+    def _written(self, choice: Json, given: Json, update: Update) -> Json:
+        delta = chat_delta(update.step.events, self._reasoning_field, update.extra)
+        delta = delta if READ_FIELDS.issuperset(given) else _unread(given) | delta
+        return _with_outcome({**choice, "delta": delta}, update)
 
 
-def _outcome(update: Update) -> Json:
+def _with_outcome(choice: Json, update: Update) -> Json:
     """Chat Completions has no field for a note, a broken live call or a user's own event, so they go in lists.
 
     A finish reason that only the server knows, such as "content_filter", is kept.
     """
-    own = update.extra.choice.get("finish_reason") if update.extra else None
-    fields: Json = {"finish_reason": own or update.step.finish_reason}
+    choice["finish_reason"] = None
+    lists: Json = {}
     for event in update.step.events:
-        if type(event) in (Note, CallAborted) or not isinstance(event, AnyEvent):
-            fields.setdefault("notes" if type(event) is Note else "events", []).append(msgspec.to_builtins(event))
-    return fields
+        if type(event) is Finished:
+            choice["finish_reason"] = (update.extra and update.extra.choice.get("finish_reason")) or event.reason
+        elif type(event) not in _WORDED:
+            name = "notes" if type(event) is Note else "events"
+            choice[name] = lists.setdefault(name, [])
+            choice[name].append(msgspec.to_builtins(event))
+    return choice
 
 
 def _unread(delta: Json) -> Json:
-    if READ_FIELDS.issuperset(delta):
-        return {}
     return {name: value for name, value in delta.items() if name not in READ_FIELDS}
 
 

@@ -101,7 +101,9 @@ class Splitter:
         if content:
             if self._server_calls.calls and not content.isspace():
                 self._server_calls.see_prose()
-            yield from self._until_over(self._router.content(content))
+            for piece in self._router.content(content):
+                if not self.over:
+                    yield piece
         if fragments := delta.get("tool_calls"):
             yield from self._until_over(self._router.answer())
             self._take_fragments(fragments)
