@@ -23,12 +23,12 @@ from pipeline.gateway.relay import Relay, Shared
 from pipeline.gateway.reporting import explained
 from pipeline.gateway.settings import Settings
 from pipeline.gateway.tasks import aside, first_of
+from pipeline.serving.request import LARGE
 from pipeline.serving.serial import dumps, without
 
 _Handler: TypeAlias = Callable[[Exchange, bytes], Awaitable[None]]  # takes the body
 
 _ASK_FOR_TOKENS = ("logprobs", "top_logprobs", "n_probs", "return_token_ids", "return_output_ids_in_sglext", "verbose")
-_LARGE = 2**16  # bytes of a body, below which no step in reading it takes more than a few milliseconds
 _READY_WITHIN = 5.0  # seconds
 
 
@@ -125,19 +125,18 @@ class Gateway:
         await exchange.respond(200, self._metrics.exposition(), kind=self._metrics.content_type)
 
     async def _count(self, exchange: Exchange, body: bytes) -> None:
-        is_large = len(body) > _LARGE
-        request = replace(await aside(is_large, lambda: wire.read_messages(decoded(body))), is_large=is_large)
+        request = replace(await aside(len(body) > LARGE, lambda: wire.read_messages(decoded(body))), size=len(body))
         count, exact = await self._shared.asker.count(request, forwarded(exchange.headers))
         how = (b"x-unbraid-count", b"exact" if exact else b"estimate")
         await exchange.respond(200, dumps({"input_tokens": count}), [how])
 
     async def _complete(self, protocol: wire.Protocol, exchange: Exchange, body: bytes) -> None:
-        settings, is_large = self._settings, len(body) > _LARGE
+        settings, is_large = self._settings, len(body) > LARGE
         said = await aside(is_large, partial(decoded, body))
         request, reply = await aside(is_large, partial(protocol.read, said, settings.reasoning_field))
         # Tokens would show a client what has been taken out of the text.
         fields = without(request.fields, *_ASK_FOR_TOKENS) if settings.screens else request.fields
-        request, outlet = replace(request, fields=fields, is_large=is_large), Outlet(exchange, reply, request.streamed)
+        request, outlet = replace(request, fields=fields, size=len(body)), Outlet(exchange, reply, request.streamed)
         relay = Relay(self._shared, exchange, outlet, request, said, protocol.closes_calls)
         with self._metrics.open.track_inprogress():
             await first_of(partial(self._reply, relay, outlet), partial(outlet.keep_alive, settings.keep_alive))

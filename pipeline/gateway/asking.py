@@ -114,7 +114,7 @@ class Asker:
     async def count(self, request: Request, headers: HttpHeaders) -> tuple[int, bool]:
         """The tokens in a request's prompt, and whether the server counted them."""
         server, body = await self._worded(replace(request, effort=None, max_tokens=None), headers)
-        fetch = self._client.fetcher(headers, request.is_large)
+        fetch = self._client.fetcher(headers, request.size)
         prompt = None if server.truncates else await side_question(server.render(fetch, body))
         if prompt and (prompt.tokens is not None or not request.has_media):
             count = await side_question(server.count(fetch, prompt, request.model))
@@ -137,7 +137,7 @@ class Asker:
                 try:
                     body = wording.body | ({"stream": False} if wording.translated else server.streaming(request))
                     response = await stack.enter_async_context(
-                        self._client.open(wording.route, headers, body, request.is_large)
+                        self._client.open(wording.route, headers, body, request.size)
                     )
                     await response.check()
                     await (feed := Feed(response, wording.translated)).wait()
@@ -192,7 +192,7 @@ class Asker:
             return await self._probes.prompt(server, body, headers)
         meant = await self._probes.effort(server, body, headers) if body.get("reasoning_effort") else None
         body = body | {"reasoning_effort": meant} if meant else body
-        prompt = await side_question(server.render(self._client.fetcher(headers, request.is_large), body))
+        prompt = await side_question(server.render(self._client.fetcher(headers, request.size), body))
         return RenderedPrompt(prompt.text) if prompt and meant == "" else prompt  # its tokens are not the server's own
 
     async def _wordings(self, request: Request, survey: Survey) -> list[Wording]:

@@ -16,15 +16,18 @@ from typing import Any, TypeAlias
 import httpx2
 import trio
 
+from pipeline.gateway.bodies import in_pieces
 from pipeline.gateway.failure import Failure, HttpHeaders, reported, upstream_fault
 from pipeline.gateway.settings import Settings
 from pipeline.gateway.tasks import Alarm, aside
 from pipeline.gateway.upstream.generic import Fetch
+from pipeline.serving.request import LARGE
 from pipeline.serving.serial import Json, dumps, loads
 
 Transports: TypeAlias = Callable[[], httpx2.AsyncBaseTransport]
 
 LONGEST_REPLY = 2**27  # bytes in a whole reply or one event, which may repeat the prompt
+_HUGE = 2**22  # bytes of a body that would take too long to encode or copy in one go
 _LONGEST_ERROR = 2**16
 _LOOK_AGAIN = 0.1  # seconds, while the reader is busy with what it has
 _TIMEOUTS = {"timeout": {"connect": 10.0}}
@@ -127,14 +130,27 @@ class Client:
 
     @asynccontextmanager
     async def open(
-        self, route: str, headers: HttpHeaders, body: Json | bytes | None = None, is_large: bool = False
+        self, route: str, headers: HttpHeaders, body: Json | bytes | None = None, size: int = 0
     ) -> AsyncIterator[Response]:
-        """GET, or POST if there is a body. Raises `Failure` if no status comes. Leaving the block hangs up."""
+        """GET, or POST if there is a body. Raises `Failure` if no status comes. Leaving the block hangs up.
+
+        `size` is about that of the body, in bytes.
+        """
+        content: bytes | AsyncIterator[bytes] | None
+        own = [*_OWN_HEADERS, *([] if body is None else [(b"content-type", b"application/json")])]
+        if not isinstance(body, dict):
+            content = body
+        elif size <= _HUGE:
+            content = await aside(size > LARGE, partial(dumps, body))
+        else:
+            pieces = await aside(True, partial(in_pieces, body))
+            content = _one_by_one(pieces)
+            own.append((b"content-length", b"%d" % sum(map(len, pieces))))
         request = httpx2.Request(
             "GET" if body is None else "POST",
             self._base.removesuffix("/v1") + route if route.startswith("/") else f"{self._base}/{route}",
-            headers=[*headers, *_OWN_HEADERS, *([] if body is None else [(b"content-type", b"application/json")])],
-            content=await aside(is_large, partial(dumps, body)) if isinstance(body, dict) else body,
+            headers=[*headers, *own],
+            content=content,
             extensions=_TIMEOUTS,
         )
         opened: list[httpx2.AsyncBaseTransport | httpx2.Response | Response] = [transport := self._transports()]
@@ -150,17 +166,22 @@ class Client:
                 for each in reversed(opened):
                     await each.aclose()
 
-    def fetcher(self, headers: HttpHeaders, is_large: bool = False) -> Fetch:
-        return lambda route, body: self.json(route, headers, body, is_large)
+    def fetcher(self, headers: HttpHeaders, size: int = 0) -> Fetch:
+        return lambda route, body: self.json(route, headers, body, size)
 
-    async def json(self, route: str, headers: HttpHeaders, body: Json | None = None, is_large: bool = False) -> Any:
+    async def json(self, route: str, headers: HttpHeaders, body: Json | None = None, size: int = 0) -> Any:
         """A whole reply, or `Failure`."""
-        async with self.open(route, headers, body, is_large) as response:
+        async with self.open(route, headers, body, size) as response:
             await response.check()
             try:
-                return await aside(is_large, partial(loads, await response.read(), constants=True))
+                return await aside(size > LARGE, partial(loads, await response.read(), constants=True))
             except ValueError:
                 raise upstream_fault("upstream_malformed", f"the upstream's reply to {route} is not JSON") from None
+
+
+async def _one_by_one(pieces: list[bytes]) -> AsyncIterator[bytes]:
+    for piece in pieces:
+        yield piece
 
 
 def _broken(error: Exception) -> Failure:

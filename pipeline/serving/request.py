@@ -21,6 +21,7 @@ _CONSTRAINTS = frozenset(["grammar", "json_schema", "structured_outputs", "ebnf"
 
 _JSON_FORMATS = ("json_object", "json_schema")
 _CALLABLE = ("function", "custom")  # each is a type of tool, and the field that describes one of that type
+LARGE = 2**16  # bytes of a body, below which no step in reading it takes more than a few milliseconds
 _MOST_CHOICES = 128
 _MOST_STOPS, _LONGEST_STOP = 64, 1024  # each is searched for at every delta
 _MISSING = re.compile("Object missing required field `(.*)`")  # as msgspec words it
@@ -74,7 +75,7 @@ class Request(Struct, frozen=True, kw_only=True, dict=True):
     response_format: Json | None = None
     prefilled: bool = False  # the model is to go on with the last message
     fields: Json = {}  # all other fields of a chat request, which are passed on
-    is_large: bool = False  # so that going through it all would take long
+    size: int = 0  # of its body, in bytes
     notes: tuple[str, ...] = ()  # the kinds of what had to be left out of it or changed
 
     def __post_init__(self) -> None:
@@ -82,6 +83,11 @@ class Request(Struct, frozen=True, kw_only=True, dict=True):
             raise RequestError("messages", "must be a list of one message or more")
         if not 1 <= self.choices <= _MOST_CHOICES:
             raise RequestError("n", f"must be from 1 to {_MOST_CHOICES}")
+
+    @property
+    def is_large(self) -> bool:
+        """Whether going through it all would take long."""
+        return self.size > LARGE
 
     @property
     def offered(self) -> list[Json]:

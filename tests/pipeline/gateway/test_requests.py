@@ -7,6 +7,7 @@ import pytest
 import trio
 from jsonschema import Draft202012Validator
 
+from pipeline.serving.history import text_of
 from tests.pipeline.gateway.scripted import (
     CLOCK,
     KINDS,
@@ -522,3 +523,14 @@ async def test_only_the_clients_own_credentials_go_upstream(autojump_clock):
             assert "set-cookie" not in (await client.chat({"headers": sent})).headers
             seen = {(each.get("authorization"), each.get("cookie"), each["host"]) for _, each, _ in server.requests}
             assert seen == {(expected, None, "127.0.0.1:1")}
+
+
+async def test_a_huge_body_reaches_the_server_whole_and_with_its_length():
+    text = 'é"\\\n\u2028😀 ' * 300_000 + "\ud800"
+    messages = [{"role": "user", "content": [{"type": "text", "text": text}]}]
+    other = {"a": [[], {}, [1, "b"], [[[[[[[None]]]]]]]], "": 1.5}
+    async with gateway_to(server := Server("generic", says("Hi", pause=0), thinks=False)) as client:
+        assert (await client.chat(messages=messages, other=other)).status == 200
+    _, headers, sent = server.requests[-1]
+    assert text_of(sent["messages"][0]) == text and sent["other"] == other
+    assert "content-length" in headers and "transfer-encoding" not in headers
