@@ -43,6 +43,7 @@ Follower: TypeAlias = Literal["call", "unreadable sibling", "end", "prose"]
 
 _NOT_AFTER_WORD: Final = as_is("(?<![0-9A-Za-z_].)")  # lets the search itself pass over a subscript
 _STILL_OPEN: Final = as_is("(?(2)(?!))(?(4)(?!))")  # neither the group "list" nor "closer" of `Shape._closing`
+_CLOSED: Final = as_is("(?(4)|(?!))")
 _STRAY_CLOSER: Final = join("</", chars(r"[^<>\s]", 32), ">")
 _NOISE: Final = chars("[^<]", yields=True)
 _LONGEST_END: Final = 64  # of a marker with blanks or a suffix; a longer one ends a sleep only when the window slides
@@ -212,6 +213,12 @@ class Shape:
         options: Options = [("end", (BLANKS, END)), *[("call", (BLANKS, *each)) for each in wrapper.breaks]]
         if form.where != "anywhere" or form.brackets or (wrapped and not wrapper.breaks) or form.section:
             options += self._siblings()
+        if wrapped and self.needs_closer and not (form.plain or form.atomic or form.noise or self.is_repair):
+            options += [
+                (Opening(self), (_CLOSED, "\n", named("next"), *opener, BLANKS, named("start"), *start))
+                for opener in wrapper.openers[:1]
+                for start in self.starts(self.call.head)
+            ]
         if not form.plain:  # an opener with a space after it is more likely a mention
             options += [
                 ("call", (BLANKS, *each, maybe("\n", BLANKS), token(r"[\w<{\[\]]"))) for each in wrapper.openers
