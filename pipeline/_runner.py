@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from pipeline._custom import Timers
-from pipeline._plan import EMPTY, GONE, Plan, feed_all, free
+from pipeline._plan import EMPTY, GONE, Plan, feed_through, free
 from pipeline._sources import as_text
-from stages.base import NOTHING_TO_SKIP, Built, listed
+from stages.base import NOTHING_TO_SKIP, listed
 from stages.events import Finished, ReasoningEnded, Step
 from stages.items import Finish
 from stages.merger import join_lanes
@@ -63,7 +63,7 @@ class Runner:
 
     def finish_with(self, finish: Finish) -> Step:
         try:
-            step = EMPTY if self.finished else self._step(0, feed_all(self._first, self.plan.last_items(finish)))
+            step = EMPTY if self.finished else self._step(-1, self.plan.last_items(finish))
         except BaseException as error:
             self._end(error)
             raise
@@ -91,14 +91,13 @@ class Runner:
         """The long way, for items that have left a slot. Each stage takes all of them in turn, as its actor would."""
         self._kind = None
         plan, stages = self.plan, self.stages
-        for later in plan.following[slot]:
-            items = feed_all(stages[later], items)
+        items = feed_through(plan.following[slot], stages, items)
         if items and slot < len(plan.trunk):
-            items = _through(plan.tail, stages, self._through_lanes(items))
+            items = feed_through(plan.tail, stages, self._through_lanes(items))
         if not items:
             return EMPTY
         if not self.reasoning_ended:
-            self.reasoning_ended = ReasoningEnded in [type(item) for item in items]
+            self.reasoning_ended = ReasoningEnded in map(type, items)
         if type(items[-1]) is Finished:
             self.finished = True
             self._end(None)
@@ -109,15 +108,16 @@ class Runner:
         plan, stages = self.plan, self.stages
         out: list[Any] = []
         for item in items:
-            if type(item) is Finish:
-                return join_lanes([out], item, [_through(lane, stages, [item]) for lane in plan.lanes])
-            lane = plan.route_of(type(item)).lane
+            kind = type(item)
+            if kind is Finish:
+                return join_lanes([out], item, [feed_through(lane, stages, [item]) for lane in plan.lanes])
+            lane = (plan.routes.get(kind) or plan.route_of(kind)).lane
             if not lane:
                 out.append(item)
-            elif len(lane) == 1 and type(item) not in stages[lane[0]].skips:
+            elif len(lane) == 1 and kind not in stages[lane[0]].skips:
                 stages[lane[0]].put(item, out)
             else:
-                out.extend(_through(lane, stages, [item]))
+                out.extend(feed_through(lane, stages, [item]))
         return out
 
     def _checked(self, delta: Any) -> Any:
@@ -135,9 +135,3 @@ class Runner:
         self._is_over, self._error, self.timers = True, error, None
         self._first = self._stage = GONE
         free(self.stages)
-
-
-def _through(slots: list[int], stages: list[Built], items: list[Any]) -> list[Any]:
-    for slot in slots:
-        items = feed_all(stages[slot], items)
-    return items

@@ -37,15 +37,19 @@ class Deferral(Built):
         turn.output.items = out
         kind = type(item)
         if kind is Marker:
-            self._marker(item)
-        elif kind is Finish:
+            if item.kind == "end":
+                self._end = item
+                return
+            self._weigh(item)
+        if kind is Finish:
             if self._held is not None:
                 self._settle(self._held, item)
             turn.finish(self._end, item)
         elif self._held is None:
             turn.feed(item)
         else:
-            self._pass(item)
+            self._held.append(item)
+            self._size += len(raw_text(item))
         if self._size + turn.size > self._limit:
             raise LimitError("held", self._limit)
         if self._held is not None or not (turn.is_streaming or (not turn.size and turn.passes_text())):
@@ -53,23 +57,13 @@ class Deferral(Built):
         else:
             self.skips = _LIVE_PARTS if turn.is_streaming else _REASONING if turn.output.in_reasoning else _CONTENT
 
-    def _marker(self, marker: Marker) -> None:
+    def _weigh(self, marker: Marker) -> None:
+        """A closer in doubt starts the hold, and a sure marker ends it."""
         kind = marker.kind
-        if kind == "end":
-            self._end = marker
-            return
         if kind == "unknown" or (kind == "closer" and marker.mention):
             self._held = self._held or []
         elif self._held is not None and kind in ("closer", "answer", "think"):
             self._were_mentions(self._held)
-        self._pass(marker)
-
-    def _pass(self, item: Any) -> None:
-        if self._held is None:
-            self._turn.feed(item)
-        else:
-            self._held.append(item)
-            self._size += len(raw_text(item))
 
     def _were_mentions(self, items: list[Any]) -> None:
         self._held, self._size = None, 0

@@ -80,7 +80,8 @@ class Turn:
                 run.part = "likely answer"
         self._end_runs(ending)
         if end is not None:
-            self._check_debris(end.setting, end.offset)
+            if end.setting.before:
+                self._check_debris(end.setting, end.offset)
             if output.in_reasoning and output.had_reasoning():
                 output.note(Note("unclosed_reasoning", end.offset, ""))
         output.finish(end, finish, self._has_called or self._has_failed)
@@ -109,7 +110,7 @@ class Turn:
         runs, output = self._runs, self.output
         joins = bool(runs) and runs[-1].takes(head)
         if joins:
-            runs[-1].grow(head)
+            runs[-1].newest = head
             if len(runs) == 1 and runs[0].is_first and (rule := rules.verdict(runs[0])) is not None and rule.runs:
                 self.size = 0
                 self._send_real(runs[0], runs[0].take_calls())
@@ -127,15 +128,18 @@ class Turn:
         self.size += len(attempt.raw)
         if not (runs and (runs[-1].newest is head or runs[-1].takes(head))):
             if runs:
-                runs[-1].give_way()
+                runs[-1].is_last = False
             is_first = not runs and output.is_at_start()
             part: Part = "reasoning" if output.in_reasoning else self._answer
             runs.append(Run(head, part, is_first, self._quotable))
-            runs[-1].follow(self._earlier, self._broken_end)
+            runs[-1].earlier = self._earlier
+            runs[-1].follows_broken = (
+                self._broken_end >= 0 and head.offset - len(head.setting.gap()) <= self._broken_end
+            )
             self._earlier = None if output.in_reasoning else head.setting
         runs[-1].add(attempt, head.is_live)
-        if output.in_reasoning and attempt.failure is None and not self._options.tools.offers(head.name):
-            runs[-1].go_on_thinking()
+        if output.in_reasoning and attempt.failure is None and head.name not in self._options.tools.names:
+            runs[-1].is_draft = True
         if len(runs) > 1 or runs[0].is_draft or attempt.failure is not None:
             self._release_text()
 
@@ -180,7 +184,7 @@ class Turn:
     def _were_drafts(self, even_with_no_prose: bool) -> None:
         for run in self._runs:
             if even_with_no_prose or run.has_prose():
-                run.go_on_thinking()
+                run.is_draft = True
         self._release_text()
 
     # Stranded calls and invented results
@@ -198,7 +202,8 @@ class Turn:
             self._close_reasoning(closer)
 
     def _close_reasoning(self, closer: Marker) -> None:
-        self._were_drafts(True)
+        if self._runs:
+            self._were_drafts(True)
         self.output.markup(closer)
         self.output.start_answer(closer.kind == "closer" and not self._options.marker_tokens)
 

@@ -27,11 +27,9 @@ class Broken(Exception):
 class Reader:
     """Reads one kind of body. This one is for a call that has none."""
 
-    def __init__(self, call: "OpenCall") -> None:
-        self.call = call
-        self.followers: Match | None = None  # what follows the arguments, if the reader had to look
-        # The offset from which a call that broke is read again. A string or raw value may have swallowed real markers.
-        self.unsure_from = -1
+    followers: Match | None = None  # what follows the arguments, if the reader had to look
+    # The offset from which a call that broke is read again. A string or raw value may have swallowed real markers.
+    unsure_from = -1
 
     def read(self, buffer: Buffer) -> Wait | None:
         """Read on. None means that the buffer is after the last argument. Raises `Broken`."""
@@ -43,6 +41,7 @@ class OpenCall:
 
     def __init__(self, scan: Scan, shape: Shape, wrapped: bool, head: Opened, addressed: str = "") -> None:
         self.scan, self.shape, self.wrapped, self.head = scan, shape, wrapped, head
+        self.followers = shape.followers(wrapped)
         self.addressed = addressed  # the tool that a message's header named
         self.arguments: list[Argument] = []
         self.notes: list[Note] = []

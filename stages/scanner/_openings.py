@@ -86,14 +86,18 @@ def meet_no_call(scan: Scan, choice: Choice, option: Option, match: Match) -> Ne
 def _other_body(scan: Scan, found: NoCall, pos: int) -> Next | None:
     others = scan.syntax.other_bodies(found.wrapper)
     match = others.match(scan.buffer.text, pos, scan.buffer.finished)
-    return match if match is None or isinstance(match, Wait) else meet_opening(scan, others.option(match), match)
+    return (
+        match
+        if match is None or isinstance(match, Wait)
+        else meet_opening(scan, others.options[match.lastindex], match)
+    )
 
 
 def _ends_in_opening(scan: Scan, choice: Choice, pos: int) -> bool:
     begun = choice.unfinished(scan.buffer.text, pos)
     if begun is None:
         return False
-    option = choice.option(begun)
+    option = choice.options[begun.lastindex]
     return (
         isinstance(option.label, Opening) and not option.label.shape.form.plain and _is_alive(scan.tools, option, begun)
     )
@@ -104,7 +108,7 @@ def wait_for_opening(scan: Scan, choice: Choice, pos: int, wait: Wait) -> Wait |
     begun = choice.unfinished(scan.buffer.text, pos)
     if begun is None:
         return NEXT_DELTA
-    option = choice.option(begun)
+    option = choice.options[begun.lastindex]
     if not _is_alive(scan.tools, option, begun):
         return None
     opening = option.label
@@ -137,4 +141,4 @@ def _is_alive(tools: Tools, option: Option, begun: Match) -> bool:
 def _is_worth_a_look(tools: Tools, choice: Choice, unread: str, start: int) -> bool | None:
     """Wakes a state once an opening has matched, has failed, or has a name that no offered tool starts with."""
     begun = choice.unfinished(unread, 0)
-    return None if begun is not None and _is_alive(tools, choice.option(begun), begun) else True
+    return None if begun is not None and _is_alive(tools, choice.options[begun.lastindex], begun) else True

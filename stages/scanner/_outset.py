@@ -25,12 +25,12 @@ class Outset(State):
     def read(self, scan: Scan) -> Next:
         buffer, text = scan.buffer, scan.buffer.text
         if buffer.held_from < 0:
-            buffer.hold(buffer.pos)
+            buffer.held_from = buffer.base + buffer.pos
         found = _IN_BLANKS.wake(text, buffer.pos)
         buffer.pos = len(text) if found is None else found.start()
         if found is None:
             return _begin(scan) if buffer.finished else _IN_BLANKS
-        markers = scan.syntax.at_outset(not scan.is_surely_thinking(), bool(scan.tools))
+        markers = scan.syntax.at_outset(scan.unsure or not scan.thinking, bool(scan.tools.names))
         choice = markers.at(text, buffer.pos, buffer.finished)
         if not isinstance(choice, Choice):
             return choice or _begin(scan)
@@ -41,7 +41,7 @@ class Outset(State):
 
 
 def _meet(scan: Scan, choice: Choice, match: Match) -> Next | None:
-    buffer, option = scan.buffer, choice.option(match)
+    buffer, option = scan.buffer, choice.options[match.lastindex]
     label = option.label
     if isinstance(label, Messages):
         is_header = "offered" not in option.at or could_be_offered(match[option.at["offered"]], scan.tools)
@@ -55,7 +55,7 @@ def _meet(scan: Scan, choice: Choice, match: Match) -> Next | None:
         if is_mention is not False:
             return NEXT_DELTA if is_mention is None else None
     end = buffer.base + match.end()
-    _let_go(scan)
+    scan.buffer.give_back()
     return _report(scan, label, end - buffer.base)
 
 
@@ -73,17 +73,11 @@ def _report(scan: Scan, label: Any, end: int) -> Next:
     return scan.outset
 
 
-def _let_go(scan: Scan) -> None:
-    """Go back to the first blank."""
-    scan.buffer.rewind(scan.buffer.held_from)
-    scan.buffer.release()
-
-
 def _begin(scan: Scan) -> State:
     """No marker opens the part."""
     if scan.start == "unknown":
         return _UNKNOWN
-    _let_go(scan)
+    scan.buffer.give_back()
     if scan.start == "content":
         scan.mark("answer", scan.buffer.pos, NOWHERE)
     scan.start = ""
@@ -96,12 +90,12 @@ def _first_call(scan: Scan, choice: Choice) -> Next:
     state = _begin(scan)
     match = choice.regex(buffer.finished).match(buffer.text, offset - buffer.base)
     assert match is not None
-    return meet_opening(scan, choice.option(match), match) or state
+    return meet_opening(scan, choice.options[match.lastindex], match) or state
 
 
 def _first_header(scan: Scan, messages: Messages) -> Next | None:
     buffer, offset = scan.buffer, scan.buffer.offset()
-    _let_go(scan)
+    scan.buffer.give_back()
     result = meet_header(scan, messages, buffer.pos, offset - buffer.base, True)
     if not isinstance(result, State):
         buffer.hold(buffer.pos)
@@ -117,7 +111,7 @@ class Unknown(State):
         buffer.pos = index
         if not (is_whole or buffer.finished):
             return NEXT_DELTA if index < len(buffer.text) else Wait(closers.in_answer.wake)
-        _let_go(scan)
+        scan.buffer.give_back()
         if not is_whole:
             scan.start, scan.thinking = "content", False
         else:

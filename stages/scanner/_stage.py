@@ -38,21 +38,21 @@ class Scanner(Built):
         self._trailer: Trailer | None = None
 
     def take(self, item: Any) -> Any:
-        if type(item) is not str or not item:
+        if type(item) is not str:
             return bare(self.feed(item))
-        delta: str = item
-        wait, unread = self._wait, self._unread + delta
-        wake, emit = wait.wake, wait.emit
-        if emit is None:
+        wait = self._wait
+        wake = wait.wake
+        unread = self._unread + item
+        if wait.emit is None:
             if len(unread) < self._room and wake(unread, len(self._unread) - wait.reach) is None:
                 self._unread = unread
                 return None
-        elif len(unread) < self._room and wake(delta) is None:
-            self._unread = unread
-            return emit(delta)
-        elif len(unread) < _ROOM and (text := self._passed_in_context(delta)) is not None:
-            return emit(text) if text else None
-        return bare(self._wake(delta))
+        elif len(unread) < self._room and wake(item) is None:
+            self._unread, emit = unread, wait.emit
+            return emit(item) if item else None
+        elif len(unread) < _ROOM and (text := self._passed_in_context(item)) is not None:
+            return wait.emit(text) if text else None
+        return bare(self._wake(item)) if item else None
 
     def put(self, item: Any, out: list[Any]) -> None:
         if type(item) is Finish:

@@ -26,7 +26,7 @@ class Choice:
     """
 
     def __init__(self, options: Branches, shared: Pattern = ()) -> None:
-        self.options: dict[int, Option] = {}  # by the number of the empty group that ends each
+        self.options: dict[Any, Option] = {}  # by `match.lastindex`, which is the empty group that ends each
         prefix = join(*shared)
         common = {name: number for number, name in enumerate(GROUP.findall(prefix.whole), 1)}
         count, patterns = len(common), []
@@ -48,9 +48,6 @@ class Choice:
             self._compiled[form] = re.compile(self._sources[form], re.DOTALL)
         compiled: re.Pattern[str] = self._compiled[form]
         return compiled
-
-    def option(self, match: Any) -> Option:
-        return self.options[match.lastindex]
 
     def match(self, text: str, pos: int, finished: bool) -> Match | Wait | None:
         """The option that stands at `pos`, if one does. Unless the text is `finished`, it may be too early to say."""
