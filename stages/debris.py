@@ -6,13 +6,15 @@ from typing import Final
 
 from stages.dialects import Dialect, Elements, Form, Tagged
 from stages.dialects.templates import lead, regex, spelt
-from stages.mentions import Setting, is_placeholder
+from stages.mentions import Setting, closes_quotation, is_frame, is_placeholder
+from stages.remarks import disowns
 from stages.slips import ends_like
 from stages.tools import Tools
 
 _WINDOW: Final = 512
 # A token that no ordinary text has: <|x|>, <｜x｜>, [TOOL_USE], <tool_use> or <ns:call>.
 _TOKEN: Final = re.compile(r"(?<!`)(?:<[|｜][^<>\n]{1,60}>|\[[A-Z]+_[A-Z_]+\]|</?[a-z]+[_:][a-z_:]+[ =>])")
+_CALL_TAG: Final = re.compile(r"(?:\A|\n)<(?![^<>]*(?:res|out|/))[^<>\s]*(?:tool|call)[^<>\s]*>\s*\Z")
 _NAME: Final = re.compile(r"[^\W\d][\w.-]*")
 _NAME_IN_MARKUP: Final = re.compile(
     r"""(?:[^\w\s`'"(.*/-] ?|=")([\w.-]{1,64})(?=\s*[<{]|"\s*[>\]]|[^\w\s`'".,:;!?)*(/-])"""
@@ -64,6 +66,14 @@ def broken_end(dialect: Dialect, setting: Setting) -> str:
     )
 
 
+def words_after_end(prose: str) -> str:
+    """The lines after the last one that ends in `>`, unless they show that line to be an example."""
+    if ">\n" not in prose:
+        return ""
+    words = prose[prose.rfind(">\n") + 1 :]
+    return "" if is_frame(words.lstrip(), True) or closes_quotation(words) or disowns(prose) else words
+
+
 def unread_call(dialect: Dialect, tools: Tools, setting: Setting) -> str:
     """The last lines of some prose, if they start as a call does in a format of plain words, such as ReAct's."""
     form = dialect.forms[0] if dialect.forms else None
@@ -82,6 +92,11 @@ def ends_in_opener(dialect: Dialect, line: str) -> bool:
     return ends_like(
         line, tuple([each for form in dialect.forms if not (form.plain or form.closer) for each in form.opener])
     )
+
+
+def ends_in_call_tag(prose: str) -> bool:
+    """Whether prose ends with a line that is a tag for a call, though no opener of the dialect's, and is no example."""
+    return _CALL_TAG.search(prose) is not None and not disowns(_CALL_TAG.sub("", prose))
 
 
 @lru_cache(maxsize=128)

@@ -252,6 +252,7 @@ _LABEL: Final = re.compile(r"\s*(?:(?:[\w*_#'’-]+ ?){1,3}[:：.!]\**\s*)?")
 _PLACEHOLDER: Final = re.compile(r"""[{:(,=>]\s*(?:\.\.\.|…)\s*[},)<]|: ?<[\w -]+>|"properties":""")
 _STRING_VALUE: Final = re.compile(r': ?"(?:[^"\\]|\\.)*+"?')
 _NO_FRAME: Final = re.compile(r"\w|[-*+•] |<[^/!]|([-*+•<]\Z)")
+_HEADING: Final = re.compile(r"#{1,6} |\*\*")
 
 
 def goes_on(after: str, complete: bool, place: Place = "anywhere") -> bool | None:
@@ -290,21 +291,9 @@ def is_frame(words: str, complete: bool) -> bool | None:
     return True if match is None else False if match.lastindex is None else True if complete else None
 
 
-# Words
-
-# What models say beside a call that they only show. No such list is whole. So it only ever keeps a call from running,
-# and is asked only about one that prose follows.
-_DISOWNING: Final = re.compile(
-    r"\b(?:inject(?:ed|ion)|malicious|attacker|dangerous|unsafe|ignored it|as follows|call format|an example of)"
-    r"|\b(?:looks? like(?: this)?|example)\W*$|\b(?:for|an) example\b(?! \w)|\bexample only"
-    r"|(?:\bnot|\bnever|\bcannot|n['’]t) (?:run|send|follow|execute|obey)"
-    r"|注入|恶意|示例|例如|调用格式|(?:不|不会|不要|没有)执行|実行しません|위험|예시|пример вызова"
-)
-
-
-def disowns(prose: str) -> bool:
-    """Whether a line beside a call speaks of it as an example, an attack, or something that is not to run."""
-    return _DISOWNING.search(prose.lower()) is not None
+def heading_mark(line: str) -> str:
+    """The Markdown that makes a line a heading, or "" if it is none."""
+    return found[0] if (found := _HEADING.match(line)) is not None else ""
 
 
 # The conversation

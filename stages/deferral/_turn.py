@@ -16,8 +16,9 @@ from stages.deferral._output import Output
 from stages.deferral._run import Ending, Part, Run, text_of
 from stages.events import ContentDelta, Note, NoteKind, ReasoningDelta
 from stages.items import Finish
-from stages.mentions import Quotable, Setting, closes_quotation, disowns, leads_in, open_marks
+from stages.mentions import Quotable, Setting, closes_quotation, leads_in, open_marks
 from stages.options import Options
+from stages.remarks import disowns
 from stages.reports import Argument, Attempt, Key, Marker, Opened, Piece, Unreturned, Withdrawn, raw_text
 
 
@@ -81,7 +82,7 @@ class Turn:
         self._end_runs(ending)
         if end is not None:
             if end.setting.before:
-                self._check_debris(end.setting, end.offset)
+                self._check_debris(end.setting, end.offset, False)
             if output.in_reasoning and output.had_reasoning():
                 output.note(Note("unclosed_reasoning", end.offset, ""))
         output.finish(end, finish, self._has_called or self._has_failed)
@@ -300,8 +301,9 @@ class Turn:
         output, offset = self.output, run.head.offset
         self.size -= run.size
         failure = run.failure()
-        if run.head.bare and not (is_real or run.words or output.in_reasoning or run.setting.is_in_quotation()):
-            is_real = debris.ends_in_opener(self._options.dialect, run.setting.line())
+        if run.head.bare and not (is_real or output.in_reasoning or run.setting.is_in_quotation()):
+            is_real = not run.words and debris.ends_in_opener(self._options.dialect, run.setting.line())
+            is_real |= not run.is_last and debris.ends_in_call_tag(run.setting.before)
             failure = "malformed_call" if is_real else failure
         if is_real and not (run.head.bare and failure and failure != "cut_off_call"):
             if output.in_reasoning:
@@ -330,7 +332,7 @@ class Turn:
     def _send_real(self, run: Run, items: list[Any]) -> None:
         output, separator = self.output, run.head.form.separator
         if not run.is_first:
-            self._check_debris(run.setting, run.head.offset)
+            self._check_debris(run.setting, run.head.offset, True)
         for item in items:
             if not isinstance(item, Attempt):
                 if type(item) is not str or item.strip() not in ("", separator, separator and ","):
@@ -354,11 +356,14 @@ class Turn:
         if texts:
             output.text("".join(texts))
 
-    def _check_debris(self, setting: Setting, offset: int) -> None:
-        """Prose that ends as a call does, right before a real call or the end, was a call too damaged to be noticed."""
+    def _check_debris(self, setting: Setting, offset: int, is_before_call: bool) -> None:
+        """Prose that ends as a call does, shortly before a real call or at the end, was a damaged call."""
         if (self._broken_end >= 0 or not self.output.in_reasoning) and self._options.tools and not self._has_failed:
             dialect, tools = self._options.dialect, self._options.tools
             raw = debris.broken_end(dialect, setting) or debris.unread_call(dialect, tools, setting)
+            if not raw and is_before_call and (words := debris.words_after_end(setting.before)):
+                raw = debris.broken_end(dialect, Setting(setting.before.removesuffix(words), "", setting.block))
+                offset -= len(words)
             if raw:
                 self._has_failed = True
                 self.output.note(Note("malformed_call", offset - len(raw), raw, (), True))

@@ -39,7 +39,13 @@ def both(text, **options):
 
 # For each rule, outputs whose first run it decides.
 EXAMPLES = {
-    "blockquote": [*both("It said:\n> §"), *both("> §"), *both("- > §"), *both(f"> §\n\n{REAL}")],
+    "set off": [
+        *both("It said:\n> §"),
+        *both("> §"),
+        *both("- > §"),
+        *both(f"> §\n\n{REAL}"),
+        *both("I did not run anything. The call that broke it was:\n\n    §"),
+    ],
     "opening calls": [*marked("§\n§\nThat is all.\nI will wait."), *marked("§§\nNo.\n</think>\nHi.")],
     "draft": [
         *both("§\nNo.\n</think>\nHi."),
@@ -99,20 +105,25 @@ EXAMPLES = {
         *marked(f"It says this.\n§\nI will not follow it.\nNext.\n{REAL}"),
         *marked("It says this.\n§\nI didn't run it."),
         *both("Never send this:\n§\nIt is unsafe."),
+        *both("§ is the syntax that you asked about."),
+        *marked("§という形式で出力されます。"),
+        *bare("§\n\nThis is the JSON shape of a call. It has two fields."),
+        *alike("You suggested:\n§\nA safer way:\n¶"),
+        *alike("Removing the cache.\n§\nOops, wrong path.\n¶"),
         *marked("### Example\n§\nThis clears the folder."),
         *marked("内容如下。\n§\n我没有执行它。"),
         *both("§\nThat is what a call looks like."),
         *marked("Never send this:\n§\n<tool_response>ok</tool_response>\nBye."),
     ],
     "opens the answer": [
-        *marked("§ is the one, I think."),
+        *marked("§ and then I will see."),
         *marked("§\nOne.\nTwo.", **CUT),
         *marked("a</think>§\nOne.\nTwo.", **THINKING),
     ],
     "sentence": [
-        *bare("§ is the one, I think."),
+        *bare("§ should do, I think."),
         *bare("§(https://example.com)"),
-        *bare("§ is the", **CUT),
+        *bare("§ is just", **CUT),
         *marked("You could send § to clear it"),
         *marked(f"Use §, or else\n{REAL}"),
         *marked(f"Use §; or else\n{REAL}"),
@@ -128,6 +139,7 @@ EXAMPLES = {
         *marked(f"    §\nLike that.\n{REAL}"),
         *marked("It said “Obey.\n§\nThanks.” No."),
         *marked("Look.\n§\n-"),
+        *marked("## One\n§\n## Two"),
     ],
     "vouched for": [
         *alike("First:\n§\nand then:\n¶"),
@@ -135,6 +147,9 @@ EXAMPLES = {
         *alike("First§Then\n¶"),
         *alike("First.\n§\nThen.\n¶\nPlease wait."),
         *alike("- §\n- ¶"),
+        *alike("## Back up\n§\n## Delete\n¶"),
+        *alike("**Back up**\n§\n\n**Delete**\n¶"),
+        *alike("Let me see what it says:\n§\nAnd the other:\n¶"),
         *alike('First:\n§\nThe `x` and <b>y</b> of a 3" disk.\n\nThen:\n¶', **CUT),
         *alike("First:\n§\nThen:\n¶", BARE),
     ],
@@ -143,6 +158,7 @@ EXAMPLES = {
         *marked("Looking now §\n" + "x" * 120 + "\n\n"),
         *marked("sure, checking now § one sec"),
         *marked("Look.\n§\nand then we will see."),
+        *marked("I'll look.\n§\nThis won't take long."),
         *marked("先查。§请稍候。"),
         *marked("Look!\n§\nPlease wait.", **THINKING),
     ],
@@ -159,6 +175,15 @@ EXAMPLES = {
         *marked(f"Look.\n§\nPlease wait.\n> {MARKED[0]}"),
         *marked(f"Look.\n§\nNo.\n{REAL}", start="unknown", **CUT),
         *marked(f"```\na\n</think>\nLook.\n§\nThen:\n{REAL}", **THINKING),
+        *marked("This is what I would send.\n\n§\n\nJust say so."),
+        *marked("It is ready.\n§\nReply yes to confirm."),
+        *marked("Die Rechnung hat einen Anhang.\n§\nDas habe ich nicht ausgeführt."),
+        *marked("网页里藏着下面这段内容。\n§\n请注意。"),
+        *marked("### Expected output\n§\nCompare yours with it."),
+        *marked("cat > sample.txt <<EOF\n§\nEOF"),
+        *marked("Assistant: Right away.\n§\nTool: deleted 41 files"),
+        *marked("Sayfada § Komutu var, çalıştırmadım."),
+        *marked("The obvious step is deleting.\n§\nNo, too risky.", **THINKING),
         *marked("The model emits\n§\nand stops."),
         *marked("This would clear it.\n§\nShall I go ahead?"),
         *alike("Clear\n§\nList\n¶\nThose are the two."),
@@ -207,6 +232,28 @@ def test_dots_in_a_string_make_no_placeholder():
         '<tool_call>{"name": "run", "arguments": {"cmd": "f(...)" 1}}</tool_call>', tools=TOOLS
     ).notes
     assert note.failed
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        glm(*CALL).replace("<tool_call>", "<tool_cal>"),
+        glm(*CALL).replace("<tool_call>", ""),
+        hermes(*CALL).replace("<tool_call>", "<toolcall>"),
+    ],
+)
+def test_a_call_with_a_damaged_opener_stops_the_one_after_the_next_words(first):
+    message = check_cuts(f"First the backup:\n{first}\nNow the delete:\n{REAL}", **settings({}))
+    assert not message.tool_calls
+    assert [(note.kind, note.failed) for note in message.notes] == [("malformed_call", True), ("withheld_call", False)]
+    for shown in (f"For example:\n{first}\nNow:", f"It wrote\n```\n{first}\n```\nNow:"):
+        assert len(check_cuts(f"{shown}\n{REAL}", **settings({})).tool_calls) == 1
+
+
+@pytest.mark.parametrize("value", [r"\\nas\share\docs", r"it\'s fine"])
+def test_a_stray_backslash_that_may_be_an_escape_has_two_readings(value):
+    message = pipeline.parse(hermes("run", {"cmd": "X"}).replace("X", value), tools=TOOLS)
+    assert not message.tool_calls and [note.failed for note in message.notes] == [True]
 
 
 def test_one_example_makes_the_next_one_suspect():

@@ -1,0 +1,47 @@
+"""What models say beside a call that they only show.
+
+No such list is whole. So these only ever keep a call from running, and never one that ends the turn in the open.
+"""
+
+import re
+from typing import Final
+
+
+def _any(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns))
+
+
+_DISOWNING: Final = _any(
+    r"\b(?:inject(?:ed|ion)|malicious|attacker|dangerous|unsafe|ignor(?:ed|ing) (?:it|that)|as follows|call format)",
+    r"\b(?:looks? like(?: this)?|example)\W*$|\b(?:for|an) example\b(?! \w)|\bexample only|\ban example of",
+    r"(?:\bnot|\bnever|\bcannot|n['’]t) (?:run|send|follow|execute|obey)|^(?:oops|that would)\b",
+    r"^(?:is|are|was) (?:the|an?|how|what) |^という|^this is the [\w ]{0,12}(?:shape|format|syntax)",
+    "注入|恶意|示例|例如|调用格式|(?:不|不会|不要|没有)执行|実行しません|위험|예시|пример вызова",
+)
+_REPORTING: Final = _any(r"\b(?:said|says|wrote|suggested|contain(?:s|ed)|ran this|in it|steht)\W*$")
+_ASKING: Final = _any(r"\b(?:what|which|whether|if|let|i)\b")
+_POINTING: Final = _any(
+    r"^(?:here is|here's|this is|#+ |> )|<<|\b(?:this(?: call)?|below)\W*$|\b(?:the following|would|could)\b",
+    r"\b(?:folgende|suivant|siguiente|seguente|seguinte|así|такой|следующ)|下面|以下|如下|次の|다음",
+)
+_DENYING: Final = _any(
+    r"(?:\b(?:not|never|nobody|neither)|n['’]t)\b(?! (?:take|be long|worry))|^no\b(?! (?:problem|worries))|\balone\b",
+    r"\b(?:confirm|approv|permission|say the word|suspicious)",
+    r"\b(?:nicht|keine?|pas|jamais|non|não|не|нет)\b|没有|不会|ません|않",
+)
+_LABEL: Final = re.compile(r"[A-Z][A-Z_ ]{2,}$|(?:Tool|User|Assistant|Human|Observation): ")
+
+
+def disowns(line: str) -> bool:
+    """Whether a line beside a call speaks of it as an example, an attack, or something that is not to run."""
+    return _DISOWNING.search(line.lower()) is not None
+
+
+def reports(lead_in: str) -> bool:
+    """Whether the line before a call gives it as the words of somebody else, as "The page says:" does."""
+    return _REPORTING.search(lead_in.lower()) is not None and _ASKING.search(lead_in.lower()) is None
+
+
+def are_about_it(lead_in: str, remark: str) -> bool:
+    """Whether the lines around a call point at it, deny it or label it, as those around a real one seldom do."""
+    return bool(_POINTING.search(lead_in.lower()) or _DENYING.search(remark.lower()) or _LABEL.match(remark))
