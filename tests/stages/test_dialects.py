@@ -163,3 +163,13 @@ def test_ordinary_files_come_back_as_content_unchanged():
         assert (message.content, message.tool_calls, message.notes) == (text.strip("\r\n"), [], []), path
         size += len(text)
     assert size > 4e5
+
+
+@pytest.mark.parametrize("name", STYLES)
+def test_a_whole_call_that_lacks_a_required_argument_is_returned(name):
+    style = STYLES[name]
+    schema = {"properties": {"cmd": {"type": "string"}, "cwd": {"type": "string"}}, "required": ["cmd", "cwd"]}
+    tools = [{"type": "function", "function": {"name": "run", "parameters": schema}}]
+    message = pipeline.parse(style.calls([("run", {"cmd": "ls"})]), tools=tools, dialect=style.dialect, finish="stop")
+    assert [call.arguments for call in message.tool_calls] == ['{"cmd": "ls"}']
+    assert "missing_argument" in [note.kind for note in message.notes]
