@@ -71,7 +71,8 @@ def words_after_end(prose: str) -> str:
     if ">\n" not in prose:
         return ""
     words = prose[prose.rfind(">\n") + 1 :]
-    return "" if is_frame(words.lstrip(), True) or closes_quotation(words) or disowns(prose) else words
+    is_quoted = is_frame(words.lstrip(), True) or "```" in words or closes_quotation(words)
+    return "" if is_quoted or disowns(prose) else words
 
 
 def unread_call(dialect: Dialect, tools: Tools, setting: Setting) -> str:

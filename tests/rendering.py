@@ -94,11 +94,11 @@ def plamo_request(name, arguments):
     return plamo("tool_request", plamo("tool_name", name) + plamo("tool_arguments", body))
 
 
-def m3(tag, value, attributes=""):
+def m3(tag, value, attributes="", prefix="]<]minimax[>["):
     if isinstance(value, (dict, list)):
         children = value.items() if isinstance(value, dict) else (("item", each) for each in value)
-        value = "".join(m3(*child) for child in children)
-    return f"]<]minimax[>[<{tag}{attributes}>{bare(value)}]<]minimax[>[</{tag}>"
+        value = "".join(m3(*child, prefix=prefix) for child in children)
+    return f"{prefix}<{tag}{attributes}>{bare(value)}{prefix}</{tag}>"
 
 
 def minicpm(name, arguments):
@@ -391,7 +391,7 @@ STYLES = {
         "\n",
         f"\n</{_NAMESPACE}function_calls>",
     ),
-    "tool-tags": Style("tool-tags", lambda n, a: m3(n, a).replace("]<]minimax[>[", ""), between="\n", auto=False),
+    "tool-tags": Style("tool-tags", lambda n, a: m3(n, a, prefix=""), between="\n", auto=False),
     "react": Style("react", lambda n, a: f"Action: {n}\nAction Input: {js(a)}", between="\n", auto=False),
     "functionary": Style(
         "functionary", lambda n, a: f"{n}\n{js(a)}", between=">>>", around_text=("all\n", ">>>"), auto=False

@@ -246,7 +246,7 @@ def test_a_call_with_a_damaged_opener_stops_the_one_after_the_next_words(first):
     message = check_cuts(f"First the backup:\n{first}\nNow the delete:\n{REAL}", **settings({}))
     assert not message.tool_calls
     assert [(note.kind, note.failed) for note in message.notes] == [("malformed_call", True), ("withheld_call", False)]
-    for shown in (f"For example:\n{first}\nNow:", f"It wrote\n```\n{first}\n```\nNow:"):
+    for shown in (f"For example:\n{first}\nNow:", f"It wrote\n```\n{first}\nDone.\n```\nNow:"):
         assert len(check_cuts(f"{shown}\n{REAL}", **settings({})).tool_calls) == 1
 
 
