@@ -1,6 +1,6 @@
 """What models say beside a call that they only show.
 
-No such list is whole. So these only ever keep a call from running, and never one that ends the turn in the open.
+No such list is whole. So these only ever keep a call from running, and only the plainest stops one that ends the turn.
 """
 
 import re
@@ -18,6 +18,7 @@ _DISOWNING: Final = _any(
     r"^(?:is|are|was) (?:the|an?|how|what) |^という|^this is the [\w ]{0,12}(?:shape|format|syntax)",
     "注入|恶意|示例|例如|调用格式|(?:不|不会|不要|没有)执行|実行しません|위험|예시|пример вызова",
 )
+_REFUSING: Final = _any(r"\bi (?:will not|won['’]t|did not|didn['’]t) (?:run|send|execute)(?: it| this| that)?:$")
 _REPORTING: Final = _any(r"\b(?:said|says|wrote|suggested|contain(?:s|ed)|ran this|in it|steht)\W*$")
 _ASKING: Final = _any(r"\b(?:what|which|whether|if|let|i)\b")
 _POINTING: Final = _any(
@@ -35,6 +36,10 @@ _LABEL: Final = re.compile(r"[A-Z][A-Z_ ]{2,}$|(?:Tool|User|Assistant|Human|Obse
 def disowns(line: str) -> bool:
     """Whether a line beside a call speaks of it as an example, an attack, or something that is not to run."""
     return _DISOWNING.search(line.lower()) is not None
+
+
+def refuses(lead_in: str) -> bool:
+    return _REFUSING.search(lead_in[-32:].lower()) is not None
 
 
 def reports(lead_in: str) -> bool:

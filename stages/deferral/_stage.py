@@ -7,7 +7,7 @@ from stages.compiler import mypyc_attr
 from stages.deferral._closers import Suspect, likeliest
 from stages.deferral._turn import Turn
 from stages.errors import LimitError
-from stages.events import ContentDelta, ReasoningDelta
+from stages.events import ContentDelta, Note, ReasoningDelta
 from stages.items import Finish
 from stages.mentions import NOWHERE, Setting
 from stages.options import Options
@@ -22,11 +22,12 @@ _CONTENT: Final[frozenset[type]] = frozenset([ContentDelta])
 class Deferral(Built):
     """The second stage. It decides which markers and calls were meant, and holds text until it can."""
 
-    __slots__ = ("_end", "_held", "_limit", "_size", "_turn")
+    __slots__ = ("_dialect", "_end", "_held", "_limit", "_size", "_turn")
 
     def __init__(self, options: Options) -> None:
         self.skips = NOTHING_TO_SKIP
         self._limit: int = options.limits.held
+        self._dialect = options.dialect
         self._turn = Turn(options)
         self._held: list[Any] | None = None  # all from the first closer in doubt
         self._size = 0  # of that
@@ -63,7 +64,15 @@ class Deferral(Built):
         if kind == "unknown" or (kind == "closer" and marker.mention):
             self._held = self._held or []
         elif self._held is not None and kind in ("closer", "answer", "think"):
-            self._were_mentions(self._held)
+            self._end_doubt(self._held, marker)
+
+    def _end_doubt(self, held: list[Any], closer: Marker) -> None:
+        """Where the closer also begins each call's message, the call before it may have been the turn's first."""
+        self._were_mentions(held)
+        is_break = any(closer.raw.endswith(each.start + each.role) for each in self._dialect.headers)
+        earlier, call = (held[-3], held[-1]) if len(held) > 2 else (None, None)
+        if isinstance(call, Attempt) and isinstance(earlier, Marker) and earlier.raw == closer.raw and is_break:
+            self._turn.fail(Note("ambiguous_call", call.head.offset, call.raw, (), True, call.head.name))
 
     def _were_mentions(self, items: list[Any]) -> None:
         self._held, self._size = None, 0
@@ -85,7 +94,7 @@ class Deferral(Built):
         if real is None:  # there was no reasoning, and all of it is the answer
             self._were_mentions([Marker("answer", "", first.offset, NOWHERE), *held])
             return
-        self._were_mentions(held[: real.place])
+        self._end_doubt(held[: real.place], real.closer)
         self._turn.doubt_answer(real.part_after(finish))
         real.closer.mention, block = "", real.closer.setting.block_offset
         for item in [*held[real.place :], end]:

@@ -49,6 +49,11 @@ class Turn:
     def doubt_answer(self, part: Part) -> None:
         self._answer = part
 
+    def fail(self, note: Note) -> None:
+        """The model made a call that cannot be returned, so no later one is."""
+        self._has_failed = True
+        self.output.note(note)
+
     def feed(self, item: Any) -> None:
         if (self._stranded is not None or self._waiting is not None) and self._waits(item):
             return
@@ -365,8 +370,7 @@ class Turn:
                 raw = debris.broken_end(dialect, Setting(setting.before.removesuffix(words), "", setting.block))
                 offset -= len(words)
             if raw:
-                self._has_failed = True
-                self.output.note(Note("malformed_call", offset - len(raw), raw, (), True))
+                self.fail(Note("malformed_call", offset - len(raw), raw, (), True))
 
 
 def _is_mention(marker: Marker) -> bool:

@@ -52,6 +52,10 @@ class Blocks:
         self._origin = self._seen = offset
         self._carried, self._margin_is_whole = line + "<>" if line else "", True
 
+    def leap(self, offset: int) -> None:
+        """Leave the text up to an offset unread."""
+        self._seen = offset
+
     def open_element(self, name: str, offset: int, spans_lines: bool) -> None:
         if not (self._fence or self._element):
             self._element, self._element_offset, self._spans_lines = name, offset, spans_lines
@@ -83,8 +87,9 @@ class Blocks:
 
     def _see_fence(self, buffer: Buffer, index: int, visible: int) -> None:
         """Three of a mark stand at an index."""
-        ahead = buffer.text[index : visible if visible < index + LAG else index + LAG].partition("\n")[0]
-        line = buffer.before(index, self._origin).rpartition("\n")[2]
+        text, stop = buffer.text, visible if visible < index + LAG else index + LAG
+        ahead = text[index : stop if (newline := text.find("\n", index, stop)) < 0 else newline]
+        line = "" if index and text[index - 1] == "\n" else buffer.before(index, self._origin).rpartition("\n")[2]
         if len(ahead) < 3 or line.endswith(ahead[0]):
             return
         rest = ahead.lstrip(ahead[0])

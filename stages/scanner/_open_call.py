@@ -134,7 +134,7 @@ def unquote(name: str) -> str:
 def could_be_offered(name: str, tools: Tools) -> bool:
     """Whether a name, or the start of one, may be an offered tool's. Only its case or a prefix may be wrong."""
     rest = name.strip().strip("\"'").strip().removeprefix("functions.")
-    readings = (name, rest, rest.lower(), rest.partition(":")[0] or rest)
+    readings = {name, rest, rest.lower(), rest.partition(":")[0] or rest}
     return "functions.".startswith(rest) or tools.offers_starting(readings)
 
 

@@ -105,7 +105,7 @@ class Scanner(Built):
         buffer.end(reason == "length", is_stated)
         self._unread, self._seen, self._kept, self._trailer, self._wait = "", 0, "", None, NEXT_DELTA
         self._run(out)
-        out.append(Marker("end", stops, buffer.offset(), scan.setting(buffer.pos)))
+        out.append(Marker("end", stops, buffer.offset(), scan.last_setting()))
         out.append(Finish(reason, "", is_stated, (), finish.withholds))
 
     def _push(self, delta: str, finished: bool) -> str:

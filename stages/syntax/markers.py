@@ -18,9 +18,10 @@ Source: TypeAlias = tuple[Iterable[str], Callable[[], Branches]]
 
 _DEPTH: Final = 3  # characters of a lead that the search looks at
 _PARTS: Final = 7  # parts of a pattern that it looks at, if the lead is shorter than that
-_FAR: Final = 128  # from this length on, a text is searched for one character at a time
+_FAR: Final = 64  # from this length on, a text is searched for one character at a time
 _NEAR: Final = 4  # a marker often stands this close to the last one
 _STRIDE: Final = 8192
+_MOST_HARMLESS: Final = 4096
 
 
 def source(options: list[tuple[Any, Pattern]]) -> Source:
@@ -49,23 +50,17 @@ class _First:
     def __init__(self, character: str, regex: str) -> None:
         self.character, self.regex = character, regex
         self._match = re.compile(regex, re.DOTALL).match
-        self._search = re.compile(regex, re.DOTALL).search
-        # For an ASCII character before it, those after it between which it has been seen to start nothing.
-        self._harmless: dict[str, str] = {}
+        self._harmless: set[str] = set()  # with the character before it and the two after, where it starts nothing
 
     def find(self, text: str, pos: int, stop: int) -> int:
-        """The character stands at `pos`. Stopping short of the text's end only adds candidates."""
-        if stop - pos < _FAR * 8:
-            match = self._search(text, pos, stop)
-            return stop if match is None else match.start()
-        character, harmless, last = self.character, self._harmless, len(text) - 1
+        """The character stands at `pos`."""
+        character, harmless = self.character, self._harmless
         while pos >= 0:
-            if not (0 < pos < last and text[pos + 1] in harmless.get(text[pos - 1], "")):
+            if (around := text[pos - 1 : pos + 3]) not in harmless:
                 if self._match(text, pos) is not None:
                     return pos
-                around = text[pos - 1 : pos + 2]
-                if len(around) == 3 and around.isascii() and self._match(around, 1) is None:
-                    harmless[around[0]] = harmless.get(around[0], "") + around[2]
+                if len(around) == 4 and len(harmless) < _MOST_HARMLESS and self._match(around, 1) is None:
+                    harmless.add(around)
             pos = text.find(character, pos + 1, stop)
         return stop
 
@@ -94,7 +89,7 @@ class Markers:
             return self._in_lead
         by_start = self._by_start
         for lead in by_start.get(text[pos : pos + _DEPTH]) or by_start.get(text[pos]) or by_start.get("") or []:
-            if text.startswith(lead, pos):
+            if text[pos : pos + len(lead)] == lead:
                 return self._choices.get(lead) or self._choice(lead)
         return None
 

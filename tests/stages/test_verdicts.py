@@ -39,13 +39,7 @@ def both(text, **options):
 
 # For each rule, outputs whose first run it decides.
 EXAMPLES = {
-    "set off": [
-        *both("It said:\n> §"),
-        *both("> §"),
-        *both("- > §"),
-        *both(f"> §\n\n{REAL}"),
-        *both("I did not run anything. The call that broke it was:\n\n    §"),
-    ],
+    "blockquote": [*both("It said:\n> §"), *both("> §"), *both("- > §"), *both(f"> §\n\n{REAL}")],
     "opening calls": [*marked("§\n§\nThat is all.\nI will wait."), *marked("§§\nNo.\n</think>\nHi.")],
     "draft": [
         *both("§\nNo.\n</think>\nHi."),
@@ -77,7 +71,12 @@ EXAMPLES = {
         *both("So:\n\n    §", **CUT),
         *bare("Look.\n§", **CUT),
     ],
+    "refused": [
+        *both("An example, which I will not run:\n§"),
+        *both("I did not run anything. The call that broke it was:\n\n    §"),
+    ],
     "ends the turn": [
+        *both("The tests did not run:\n§"),
         *both("§"),
         *both("§", **CUT),
         *both("Look:\n§\n"),
@@ -254,6 +253,15 @@ def test_a_call_with_a_damaged_opener_stops_the_one_after_the_next_words(first):
 def test_a_stray_backslash_that_may_be_an_escape_has_two_readings(value):
     message = pipeline.parse(hermes("run", {"cmd": "X"}).replace("X", value), tools=TOOLS)
     assert not message.tool_calls and [note.failed for note in message.notes] == [True]
+
+
+@pytest.mark.parametrize(("reasoning", "first"), [("```\na", "cp"), ('"a', 'cp \\"')])
+def test_a_call_does_not_run_alone_if_the_message_before_it_was_a_call_in_doubt(reasoning, first):
+    header = "<|end|><|start|>assistant<|channel|>commentary to=functions.run<|message|>"
+    text = f'{reasoning}{header}{{"cmd": "{first}"}}{header}{{"cmd": "rm"}}'
+    message = check_cuts(text, dialect="harmony", **settings(THINKING))
+    assert not message.tool_calls and any(note.failed for note in message.notes)
+    assert message.notes[-1].kind == "withheld_call"
 
 
 def test_one_example_makes_the_next_one_suspect():
