@@ -81,9 +81,12 @@ class Blocks:
             for found in _FENCES.finditer(text, pos, stop + 2):
                 self._see_fence(buffer, found.start(), visible)
             return
-        while (pos := text.find("```", pos, stop + 2)) >= 0:
-            self._see_fence(buffer, pos, visible)
-            pos += 3
+        last = len(text) - 2
+        while 0 <= (pos := text.find("`", pos, stop)) < last:  # and one character is found far quicker than three
+            if text[pos + 1] == "`" and text[pos + 2] == "`":
+                self._see_fence(buffer, pos, visible)
+                pos += 2
+            pos += 1
 
     def _see_fence(self, buffer: Buffer, index: int, visible: int) -> None:
         """Three of a mark stand at an index."""

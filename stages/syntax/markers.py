@@ -50,13 +50,14 @@ class _First:
     def __init__(self, character: str, regex: str) -> None:
         self.character, self.regex = character, regex
         self._match = re.compile(regex, re.DOTALL).match
+        self._never = "".join([each for each in map(chr, range(128)) if self._match(character + each) is None])
         self._harmless: set[str] = set()  # with the character before it and the two after, where it starts nothing
 
     def find(self, text: str, pos: int, stop: int) -> int:
         """The character stands at `pos`."""
-        character, harmless = self.character, self._harmless
+        character, never, harmless, last = self.character, self._never, self._harmless, len(text) - 1
         while pos >= 0:
-            if (around := text[pos - 1 : pos + 3]) not in harmless:
+            if (pos == last or text[pos + 1] not in never) and (around := text[pos - 1 : pos + 3]) not in harmless:
                 if self._match(text, pos) is not None:
                     return pos
                 if len(around) == 4 and len(harmless) < _MOST_HARMLESS and self._match(around, 1) is None:
