@@ -103,3 +103,9 @@ def test_a_dropped_member_is_in_its_note_with_its_key():
 @cases(JSON, ENVELOPES, BODIES, NAMES, COUNTED)
 def test_text_means(text, expected, notes, options):
     check(text, expected, notes, options)
+
+
+def test_a_header_that_names_no_tool_is_no_call():
+    text = '<|channel|>commentary to=functions.<|message|>{"cmd": "ls"}'
+    message = pipeline.parse(text, tools=TOOLS, dialect="harmony", start="content", finish="stop")
+    assert not message.tool_calls and [note.failed for note in message.notes] == [True]
