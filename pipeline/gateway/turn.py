@@ -184,7 +184,8 @@ class Turn:
         if self._is_trial and not (self._calls or self._failed):
             self.plan = Plan()
             return Update(self.index, Step())
-        if not is_cut and (loss := self._loss(broke=CallAborted in map(type, held))):
+        broke = CallAborted in map(type, held)  # at the limit too: SDKs make a whole-looking call of what they have
+        if (not is_cut or (broke and self.has_sent_a_call)) and (loss := self._loss(broke)):
             held = [event for event in held if not isinstance(event, CallEvent)]
             stands = not self._ask_again(loss)
             self._withhold_all()

@@ -20,7 +20,7 @@ def kinds(text, **options):
 @pytest.mark.parametrize(
     "text",
     [
-        pytest.param(SUMMONS, marks=pytest.mark.xfail(strict=True, reason="a name that is a JSON value is not seen")),
+        SUMMONS,
         ACT,
         '[RUN_TOOL]ping {"host": "db1"}',
         '<perform action="ping">\n<host>db1</host>\n</perform>',

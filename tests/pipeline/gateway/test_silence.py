@@ -100,8 +100,9 @@ async def test_a_turn_that_fails_after_a_call_went_live_closes_none_and_is_whole
 
 async def test_a_live_call_that_the_server_closed_at_the_limit_stays_open(autojump_clock):
     async with gateway_to(Server("generic", [*FRAGMENTS, chunk("length"), DONE], thinks=False)) as client:
-        answer = await client.messages(stream=True)
-    assert b"max_tokens" in answer.body and b"content_block_stop" not in answer.body and b'\\"}' not in answer.body
+        answer, again = await client.messages(stream=True), await client.messages(stream=True)
+    assert b"event: error" in answer.body and b"content_block_stop" not in answer.body and b'\\"}' not in answer.body
+    assert b"max_tokens" in again.body and b"tool_use" not in again.body
 
 
 @pytest.mark.parametrize(
