@@ -34,6 +34,7 @@ MODULES = [
     "stages/values/[!_]*.py",
 ]
 INTERPRETED = ["stages/syntax/patterns.py"]
+BOUND = ["stages.events", "stages.items"]
 CHECK = "import pipeline; assert pipeline.parse('<think>a</think>b').content == 'b'"
 
 
@@ -45,10 +46,28 @@ def keep_docstrings(path: Path) -> None:
     path.write_text(source + "".join(lines), encoding="utf-8")
 
 
+def bind_classes(path: Path) -> None:
+    """Compiled code looks up an interpreted class by name at each use. So functions get a constant for it instead."""
+    source = path.read_text(encoding="utf-8")
+    tree, lines = ast.parse(source), source.encode().splitlines(keepends=True)
+    imports = [node for node in tree.body if isinstance(node, ast.ImportFrom) and node.module in BOUND]
+    classes = {each.name for node in imports for each in node.names if each.name[0].isupper()}
+    hints = [getattr(node, field, None) for node in ast.walk(tree) for field in ("annotation", "returns")]
+    in_hints = {node for hint in hints if hint for node in ast.walk(hint)}
+    in_functions = {node for each in ast.walk(tree) if isinstance(each, ast.FunctionDef) for node in ast.walk(each)}
+    uses = [node for node in in_functions - in_hints if isinstance(node, ast.Name) and node.id in classes]
+    for use in sorted(uses, key=lambda node: -node.col_offset):
+        line = lines[use.lineno - 1]
+        lines[use.lineno - 1] = line[: use.col_offset] + b"_bound_" + line[use.col_offset :]
+    constants = [f"_bound_{name}: Final = {name}\n" for name in sorted({use.id for use in uses})]
+    path.write_bytes(b"".join(lines) + "".join(["from typing import Final\n", *constants]).encode())
+
+
 def main() -> None:
     paths = [path for pattern in MODULES for path in sorted(Path().glob(pattern)) if path.as_posix() not in INTERPRETED]
     for path in paths:
         keep_docstrings(path)
+        bind_classes(path)
     flags = ["--ignore-missing-imports", "--follow-imports=silent"]
     modules = mypycify([*flags, *map(str, paths)], opt_level="2", debug_level="0", group_name="stages._compiled")
     for module in modules:

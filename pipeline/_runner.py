@@ -1,7 +1,7 @@
 """The inline runner: a graph's stages called directly, with no event loop. `Parser` and `parse` are its public face."""
 
 from collections.abc import Callable
-from typing import Any, Final
+from typing import Any
 
 from pipeline._custom import Timers
 from pipeline._plan import EMPTY, GONE, Plan, feed_through, free
@@ -11,8 +11,6 @@ from stages.events import Finished, ReasoningEnded, Step
 from stages.items import Finish
 from stages.merger import join_lanes
 from stages.options import Options
-
-_Step: Final = Step
 
 
 class Runner:
@@ -51,7 +49,7 @@ class Runner:
                 return self._step(0, listed(item))
             item = self._stage.take(item)
             if type(item) in self._leaving:
-                return _Step((item,))
+                return Step((item,))
             return EMPTY if item is None else self._step(self._slot, listed(item))
         except BaseException as error:
             self._end(error)
@@ -101,7 +99,7 @@ class Runner:
         if type(items[-1]) is Finished:
             self.finished = True
             self._end(None)
-        return _Step(tuple(items))
+        return Step(tuple(items))
 
     def _through_lanes(self, items: list[Any]) -> list[Any]:
         """Each item goes through its own lane, if it has one. The finish goes through all."""

@@ -116,7 +116,7 @@ def _call(scan: Scan, messages: Messages, header: Header, setting: Setting, end:
     if not tools:
         scan.pass_text(end)
         return scan.prose
-    if match is None:
+    if match is None or not (header.recipient or name_in(calls.options[match.lastindex], match, tools)):
         is_cut_off = buffer.finished and calls.unfinished(buffer.text, end) is not None
         return _broken(scan, messages, header, setting, end, "cut_off_call" if is_cut_off else "malformed_call")
     return _open(scan, calls.options[match.lastindex], match, setting, header.recipient)
