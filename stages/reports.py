@@ -67,7 +67,10 @@ class Argument(CallSpan):
     """One argument. `text` is its value, which began at `offset`. In a live call it is also sent when it ends."""
 
     def __init__(self, name: str, notation: Notation, offset: int, text: str) -> None:
-        self.name, self.notation, self.offset, self.text = name, notation, offset, text
+        self.name = name
+        self.notation = notation
+        self.offset = offset
+        self.text = text
         self.children: list[Argument] = _NO_CHILDREN  # the elements inside it
 
 

@@ -117,7 +117,7 @@ class Turn:
         joins = bool(runs) and runs[-1].takes(head)
         if joins:
             runs[-1].newest = head
-            if len(runs) == 1 and runs[0].is_first and (rule := rules.verdict(runs[0])) is not None and rule.runs:
+            if len(runs) == 1 and runs[0].is_first and (runs[0].has_run or rules.is_real(runs[0])):
                 self.size = 0
                 self._send_real(runs[0], runs[0].take_calls())
         elif runs and output.in_reasoning:
@@ -199,7 +199,7 @@ class Turn:
         run = self._runs[-1] if self._runs else None
         if run is not None and closer.raw and not run.words and run.calls[-1].failure is None:
             run.end("stop", False, None)
-            if (rule := rules.verdict(run)) is not None and rule.runs:
+            if rules.is_real(run):
                 self._stranded = run
         if self._stranded is not None and self._options.runs_stranded:
             self._waiting = [closer]
@@ -280,8 +280,7 @@ class Turn:
             if prose or is_enclosed:
                 is_enclosed = closes_quotation(prose) or (is_enclosed and not open_marks(prose))
             run.end(ending, is_enclosed, next_real)
-            rule = rules.verdict(run)
-            verdicts.append(rule is not None and rule.runs)
+            verdicts.append(run.has_run or rules.is_real(run))
             next_real = run if verdicts[-1] else next_real
         verdicts.reverse()
         return verdicts
