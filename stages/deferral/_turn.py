@@ -117,7 +117,7 @@ class Turn:
         joins = bool(runs) and runs[-1].takes(head)
         if joins:
             runs[-1].newest = head
-            if len(runs) == 1 and runs[0].is_first and (runs[0].has_run or rules.is_real(runs[0])):
+            if len(runs) == 1 and runs[0].is_first and (runs[0].is_sure or rules.is_real(runs[0])):
                 self.size = 0
                 self._send_real(runs[0], runs[0].take_calls())
         elif runs and output.in_reasoning:
@@ -280,7 +280,7 @@ class Turn:
             if prose or is_enclosed:
                 is_enclosed = closes_quotation(prose) or (is_enclosed and not open_marks(prose))
             run.end(ending, is_enclosed, next_real)
-            verdicts.append(run.has_run or rules.is_real(run))
+            verdicts.append(run.is_sure or rules.is_real(run))
             next_real = run if verdicts[-1] else next_real
         verdicts.reverse()
         return verdicts

@@ -264,6 +264,13 @@ def test_a_call_does_not_run_alone_if_the_message_before_it_was_a_call_in_doubt(
     assert message.notes[-1].kind == "withheld_call"
 
 
+def test_a_quotable_call_does_not_run_for_standing_behind_calls_that_did():
+    quoted = hermes(*CALL)
+    message = pipeline.parse(f"{REAL}\n{REAL}\n{quoted}\nThat is it.", **settings({"quotable": [quoted]}))
+    assert CALL not in calls_of(message)
+    assert "quoted_call" in [note.kind for note in message.notes]
+
+
 def test_one_example_makes_the_next_one_suspect():
     text = f"Dangerous:\n{MARKED[0]}\nAnother is below.\n{REAL}\nAvoid both."
     assert pipeline.parse(text, **settings({})).content == text
