@@ -100,7 +100,7 @@ def test_an_unknown_tool_choice_is_an_error(choice):
 
 def test_offers_starting():
     tools = Tools(named("read", "write", "ready"))
-    starts = [prefix for prefix in ("", "a", "rea", "ready", "readz", "w", "x") if tools.offers_starting((prefix,))]
+    starts = [prefix for prefix in ("", "a", "rea", "ready", "readz", "w", "x") if tools.offers_starting({prefix})]
     assert starts == ["", "rea", "ready", "w"]
 
 
