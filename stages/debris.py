@@ -7,6 +7,7 @@ from typing import Final
 from stages.dialects import Dialect, Elements, Form, Tagged
 from stages.dialects.templates import lead, regex, spelt
 from stages.mentions import Setting, closes_quotation, is_frame, is_placeholder
+from stages.options import Options
 from stages.remarks import disowns
 from stages.slips import ends_like
 from stages.tools import Tools
@@ -16,6 +17,8 @@ _WINDOW: Final = 512
 _TOKEN: Final = re.compile(r"(?<!`)(?:<[|｜][^<>\n]{1,60}>|\[[A-Z]+_[A-Z_]+\]|</?[a-z]+[_:][a-z_:]+[ =>])")
 _CALL_TAG: Final = re.compile(r"(?:\A|\n)<(?![^<>]*(?:res|out|/))[^<>\s]*(?:tool|call)[^<>\s]*>\s*\Z")
 _NAME: Final = re.compile(r"[^\W\d][\w.-]*")
+_BODY_END: Final = re.compile(r"(?:[})][)\]]*|\}<[^<>]+>|</[^<>]+>)(?<!\w\))\Z")
+_NAME_BESIDE_SIGN: Final = re.compile(r"""[.=\]>"]([\w-]+)|(?<![\w-])([\w-]++)\s?[{(\[<>"]""")
 _NAME_IN_MARKUP: Final = re.compile(
     r"""(?:[^\w\s`'"(.*/-] ?|="|": ?")([\w.-]{1,64})(?=\s*[<{]|"\s*[>\]}]|",\s*"|[^\w\s`'".,:;!?)*(/-])"""
 )
@@ -52,21 +55,51 @@ def _leftover(form: Form) -> re.Pattern[str]:
     return re.compile(f"({'|'.join(ends)})(?![`'\"]|(?<=>)(?:[,.]| [a-z]+ [a-z]))|{begun}")
 
 
-def broken_end(dialect: Dialect, setting: Setting) -> str:
-    """The last lines of some prose, if it ends with the closer of a call's body and wrapper, and is no example."""
+def damaged_call(options: Options, setting: Setting, next_form: Form | None, follows_text: bool) -> tuple[str, str]:
+    """The last lines of some prose, if they are what is left of a call, and any words after them.
+
+    `next_form` is that of the real call which comes next, if one does. `follows_text` says that the prose comes after a
+    call that stayed text, and that nothing showed to be an example.
+    """
+    dialect, before = options.dialect, setting.before
+    if next_form is not None:  # a quote mark that is still open at a real call has opened nothing
+        is_example = bool(setting.block) or setting.is_in_blockquote()
+    else:
+        is_example = setting.is_in_quotation()
+    if follows_text and _call_end(dialect).match("}" + before.rstrip()):
+        return before, ""
+    raw = "" if is_example else _broken_end(dialect, setting) or _unread_call(dialect, options.tools, setting)
+    if raw or next_form is None:
+        return raw, ""
+    ends_alike = next_form.plain or not next_form.closer or before.rstrip().endswith(next_form.closer)
+    if ends_alike and not is_example and is_call_like(options.tools, before):
+        return before if _is_plain(setting) else "", ""
+    words = _words_after_end(before)
+    rest = Setting(before.removesuffix(words), "", setting.block)
+    return "" if not words or rest.is_in_quotation() else _broken_end(dialect, rest), words
+
+
+def is_call_like(tools: Tools, text: str) -> bool:
+    """Whether a text ends as arguments do, and its last paragraph has an offered tool's name beside a sign."""
+    paragraph = text.rstrip().rpartition("\n\n")[2]
+    names = _NAME_BESIDE_SIGN.finditer(paragraph) if _BODY_END.search(paragraph) else ()
+    return any(tools.offers(found[1] or found[2]) for found in names)
+
+
+def _is_plain(setting: Setting) -> bool:
+    line = setting.lead_in()
+    return not (setting.is_indented() or is_placeholder(setting.before) or Setting(line, line).is_in_blockquote())
+
+
+def _broken_end(dialect: Dialect, setting: Setting) -> str:
+    """The last lines of some prose, if it ends with the closer of a call's body and wrapper."""
     before = setting.before
     if not before.rstrip().endswith(">") or _call_end(dialect).search(before.rstrip()) is None:
         return ""
-    is_example = setting.is_in_quotation() or setting.is_indented() or is_placeholder(before)
-    lines = before.rstrip().rpartition("\n")[2]
-    return (
-        ""
-        if is_example or Setting(lines, lines).is_in_blockquote()
-        else before[before.rfind("<>") + 1 :].removeprefix(">")
-    )
+    return before[before.rfind("<>") + 1 :].removeprefix(">") if _is_plain(setting) else ""
 
 
-def words_after_end(prose: str) -> str:
+def _words_after_end(prose: str) -> str:
     """The lines after the last one that ends in `>`, unless they show that line to be an example."""
     if ">\n" not in prose:
         return ""
@@ -75,10 +108,10 @@ def words_after_end(prose: str) -> str:
     return "" if is_quoted or disowns(prose) else words
 
 
-def unread_call(dialect: Dialect, tools: Tools, setting: Setting) -> str:
+def _unread_call(dialect: Dialect, tools: Tools, setting: Setting) -> str:
     """The last lines of some prose, if they start as a call does in a format of plain words, such as ReAct's."""
     form = dialect.forms[0] if dialect.forms else None
-    if form is None or not form.plain or setting.is_in_quotation():
+    if form is None or not form.plain:
         return ""
     head = form.calls[0].head
     first, label = lead(form.opener[0] if form.opener else head).rstrip(":"), spelt(head).strip()
@@ -104,7 +137,7 @@ def ends_in_call_tag(prose: str) -> bool:
 def _call_end(dialect: Dialect) -> re.Pattern[str]:
     forms = [form for form in dialect.forms if not form.plain]
     closers = tuple({each: None for form in forms for each in form.closer + form.calls[0].end if len(each) > 5})
-    return re.compile(rf"(?:(?<!<)>|[}})\]])\s*+{_any(closers)}\Z")
+    return re.compile(rf"(?:(?<!<)>|[}})\]]|```)\s*+{_any(closers)}\Z")
 
 
 def _any(templates: tuple[str, ...]) -> str:

@@ -249,7 +249,7 @@ _SENTENCES: Final = {
 }
 _FINISHED: Final = re.compile(rf"(?:[^\W\d_]|[\u0900-\u0dff\u0e00-\u0eff])(?<!\be\.g)(?<!\bi\.e)[{_STOPS}]?\Z")
 _LABEL: Final = re.compile(r"\s*(?:(?:[\w*_#'’-]+ ?){1,3}[:：.!]\**\s*)?")
-_PLACEHOLDER: Final = re.compile(r"""[{:(,=>]\s*(?:\.\.\.|…)\s*[},)<]|: ?<[\w -]+>|"properties":""")
+_PLACEHOLDER: Final = re.compile(r"""[{:(,=>]\s*(?:\.\.\.|…)\s*[},)<]|: ?<[\w -]+>(?![\w<./~-])|"properties":""")
 _STRING_VALUE: Final = re.compile(r': ?"(?:[^"\\]|\\.)*+"?')
 _NO_FRAME: Final = re.compile(r"\w|[-*+•] |<[^/!]|([-*+•<]\Z)")
 _HEADING: Final = re.compile(r"#{1,6} |\*\*")

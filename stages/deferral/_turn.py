@@ -14,6 +14,7 @@ from stages import debris
 from stages.deferral import _rules as rules
 from stages.deferral._output import Output
 from stages.deferral._run import Ending, Part, Run, text_of
+from stages.dialects import Form
 from stages.events import ContentDelta, Note, NoteKind, ReasoningDelta
 from stages.items import Finish
 from stages.mentions import Quotable, Setting, closes_quotation, leads_in, open_marks
@@ -24,8 +25,8 @@ from stages.reports import Argument, Attempt, Key, Marker, Opened, Piece, Unretu
 
 class Turn:
     __slots__ = (
-        "_answer", "_broken_end", "_earlier", "_has_called", "_has_failed", "_options", "_quotable", "_runs",
-        "_stranded", "_waiting", "is_streaming", "output", "size",
+        "_answer", "_broken_end", "_earlier", "_follows_text", "_has_called", "_has_failed", "_options", "_quotable",
+        "_runs", "_stranded", "_waiting", "is_streaming", "output", "size",
     )  # fmt: skip
 
     def __init__(self, options: Options) -> None:
@@ -37,6 +38,7 @@ class Turn:
         self.is_streaming = False  # the parts of the open call are passed on
         self._answer: Part = "answer"
         self._has_called = self._has_failed = False
+        self._follows_text = False  # the last run stayed text, though it stood in no quotation
         self._broken_end = -1  # the offset after the last broken call in reasoning
         self._earlier: Setting | None = None  # of the last run in the answer
         self._stranded: Run | None = None
@@ -87,7 +89,7 @@ class Turn:
         self._end_runs(ending)
         if end is not None:
             if end.setting.before:
-                self._check_debris(end.setting, end.offset, False)
+                self._check_debris(end.setting, end.offset, None)
             if output.in_reasoning and output.had_reasoning():
                 output.note(Note("unclosed_reasoning", end.offset, ""))
         output.finish(end, finish, self._has_called or self._has_failed)
@@ -325,6 +327,7 @@ class Turn:
         output, raw = self.output, text_of(run.items)
         output.items.extend([Withdrawn(call.head) for call in run.calls if call.head.is_live])
         self._has_failed |= has_failed
+        self._follows_text = not (output.in_reasoning or run.setting.is_in_quotation() or run.setting.is_indented())
         if has_failed or output.in_reasoning:
             self._broken_end = run.head.offset + len(raw) if failure or run.follows_broken else self._broken_end
             output.note(
@@ -336,7 +339,8 @@ class Turn:
     def _send_real(self, run: Run, items: list[Any]) -> None:
         output, separator = self.output, run.head.form.separator
         if not run.is_first:
-            self._check_debris(run.setting, run.head.offset, True)
+            self._check_debris(run.setting, run.head.offset, run.head.form)
+        self._follows_text = False
         for item in items:
             if not isinstance(item, Attempt):
                 if type(item) is not str or item.strip() not in ("", separator, separator and ","):
@@ -360,16 +364,12 @@ class Turn:
         if texts:
             output.text("".join(texts))
 
-    def _check_debris(self, setting: Setting, offset: int, is_before_call: bool) -> None:
+    def _check_debris(self, setting: Setting, offset: int, next_form: Form | None) -> None:
         """Prose that ends as a call does, shortly before a real call or at the end, was a damaged call."""
         if (self._broken_end >= 0 or not self.output.in_reasoning) and self._options.tools and not self._has_failed:
-            dialect, tools = self._options.dialect, self._options.tools
-            raw = debris.broken_end(dialect, setting) or debris.unread_call(dialect, tools, setting)
-            if not raw and is_before_call and (words := debris.words_after_end(setting.before)):
-                raw = debris.broken_end(dialect, Setting(setting.before.removesuffix(words), "", setting.block))
-                offset -= len(words)
+            raw, words = debris.damaged_call(self._options, setting, next_form, self._follows_text)
             if raw:
-                self.fail(Note("malformed_call", offset - len(raw), raw, (), True))
+                self.fail(Note("malformed_call", offset - len(words) - len(raw), raw, (), True))
 
 
 def _is_mention(marker: Marker) -> bool:

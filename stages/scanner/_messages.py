@@ -7,6 +7,7 @@ it, so the rules for calls decide about all of it.
 import re
 from typing import Final
 
+from stages.debris import is_call_like
 from stages.events import NoteKind
 from stages.mentions import REACH, Mention, Setting, ends_phrase, is_finished, mention_of
 from stages.reports import Opened
@@ -90,7 +91,7 @@ def _no_body(scan: Scan, messages: Messages, header: Header, begin: int, end: in
     if mention and not (is_blank and is_last):
         return None
     setting = Setting(scan.setting(buffer.pos).gap())
-    if header.kind == "call" and scan.tools:
+    if scan.tools and (header.kind == "call" or is_call_like(scan.tools, buffer.text[begin:end])):
         setting = _leave_message(scan, messages, setting)
         return _broken(scan, messages, header, setting, end, "cut_off_call" if is_last else "malformed_call")
     scan.mark("discard", end, setting).why = None if is_blank else "unknown_message"

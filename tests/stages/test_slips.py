@@ -67,6 +67,46 @@ def test_one_slip_never_gives_another_call(name):
         assert outcome(name, call, text) != "another call", text
 
 
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("functiongemma", "call:shell", ""),
+        ("functiongemma", "<start_", "start_"),
+        ("seed-oss", "<seed:", "seed:"),
+        ("internlm", "<|action_start", "<|action_star"),
+        ("glm-4.7", "<tool_call>", '"tool_call>'),
+        ("deepseek-v3", "<｜tool▁call▁begin｜>", ""),
+        ("granite-20b", '"shell"', '"shell'),
+        ("mistral-v13", "[ARGS]", " ARGS]"),
+        ("bare-json", '{"name"', '"name"'),
+        ("bracket", "[Calling", "Calling"),
+        ("inkling", "content_invoke", "contnt_invoke"),
+        ("muse", " to=", " o="),
+    ],
+)
+def test_a_call_does_not_run_alone_after_one_that_a_slip_turned_into_text(name, old, new):
+    style = STYLES[name]
+    text = style.turn("Hm.", []) + style.calls([CALLS[2], ("ping", {})]).replace(old, new, 1)
+    message = check_cuts(text, tools=TOOLS, start="content", finish="stop")
+    assert not message.tool_calls and any(note.failed for note in message.notes)
+    assert message.notes[-1].kind == "withheld_call"
+
+
+@pytest.mark.parametrize("name", ["granite-20b", "mistral-v13", "bare-json", "hermes", "harmony"])
+@pytest.mark.parametrize(
+    "prose", ['I will call shell with {"cmd": "ls"}', 'It gave:\n{"ok": true}', "Try `shell(cmd)`", "See ping (again)"]
+)
+def test_code_in_the_prose_before_a_call_is_no_damaged_call(name, prose):
+    message = check_cuts(STYLES[name].turn("Hm.", CALLS[:1], prose + "\n\n"), tools=TOOLS, start="content")
+    assert calls_of(message) == CALLS[:1]
+
+
+@pytest.mark.parametrize("rest", ["", "\n", "<arg_key>wait</arg_key><arg_value>9</arg_value>"])
+def test_a_key_with_no_value_at_all_gets_no_empty_one(rest):
+    message = check_cuts(f"<tool_call>shell<arg_key>cmd</arg_key>{rest}</tool_call>", tools=TOOLS, start="content")
+    assert not message.tool_calls and [note.failed for note in message.notes] == [True]
+
+
 def qwen(inside):
     return f"<tool_call>\n<function=shell>\n<parameter=cmd>\n{inside}\n</parameter>\n</function>\n</tool_call>"
 
