@@ -40,7 +40,7 @@ def test_case(case, named):
     options["dialect"] = case["dialect"] if named or case["kind"] == "agent-format" else "auto"
     text = case["text"]
     messages = {"parse": pipeline.parse(text, **options)}
-    if ROUNDS > 1 or not named:  # `auto` has every marker that a cut could split
+    if ROUNDS > 1 or (not named and len(text) < 10_000):  # `auto` has every marker. The cost is the length squared
         messages["cuts"] = check_cuts(text, **options)
     for how, message in (messages | dict(streamed(text, **options))).items():
         calls = [{"name": call.name, "arguments": json.loads(call.arguments)} for call in message.tool_calls]
