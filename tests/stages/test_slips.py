@@ -107,6 +107,12 @@ def test_a_key_with_no_value_at_all_gets_no_empty_one(rest):
     assert not message.tool_calls and [note.failed for note in message.notes] == [True]
 
 
+@pytest.mark.parametrize(("name", "value"), [("seed-oss", 'grep "<function="'), ("invoke", "<parameter=cmd>\nls")])
+def test_the_start_of_a_tag_in_a_well_formed_value_is_no_slip(name, value):
+    call = ("shell", {"cmd": value})
+    assert calls_of(check_cuts(STYLES[name].calls([call]), tools=TOOLS, start="content")) == [call]
+
+
 def qwen(inside):
     return f"<tool_call>\n<function=shell>\n<parameter=cmd>\n{inside}\n</parameter>\n</function>\n</tool_call>"
 
