@@ -125,8 +125,6 @@ def _field(name: str, follower: str) -> Part:
     if name == "suffix":
         return _SUFFIX
     kind = f"[^\n{follower}]" if follower in ('"', "<", ">") else NAME_CHARACTER
-    if name == "name" and follower == ">":  # or `<function=` at the end of a value would take in the value's closer
-        kind = "[^\n<>]"
     overlaps = bool(re.fullmatch(kind, follower))
     field = chars(f"(?:(?!{re.escape(follower)}){kind})" if overlaps else kind, yields=overlaps)
     return field if name == "_" else named(name, field)

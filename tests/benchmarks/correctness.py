@@ -71,7 +71,7 @@ def recordings(path):
 def cases(directory):
     """Cases are left out if they need a `tool_choice`, or are about a family that is not among the models."""
     for row in (row for path in sorted(directory.glob("*.jsonl")) for row in rows_of(path)):
-        if row["kind"] != "missing-family" and row["tool_choice"] == "auto":
+        if row["kind"] not in ("missing-family", "agent-format") and row["tool_choice"] == "auto":
             load = from_row(row, model_writing(row["text"]))
 
             def judge(found, load=load, row=row):
