@@ -257,7 +257,7 @@ _HEADING: Final = re.compile(r"#{1,6} |\*\*")
 
 def goes_on(after: str, complete: bool, place: Place = "anywhere") -> bool | None:
     """Whether a sentence goes on: next is a comma or full stop, or lower-case words up to punctuation."""
-    match = _SENTENCES[place].match(after, 0, REACH)
+    match = None if after.startswith("\n") else _SENTENCES[place].match(after, 0, REACH)
     if match is None or match.lastindex is None:
         return match is not None
     return True if len(after) >= REACH else False if complete else None

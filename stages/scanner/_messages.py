@@ -106,7 +106,7 @@ def _call(scan: Scan, messages: Messages, header: Header, setting: Setting, end:
     if isinstance(match, Wait):
         return NEXT_DELTA
     is_built_in = not header.is_namespaced and tools.meant(header.recipient) is None
-    if match is not None and "empty" in calls.options[match.lastindex].at:
+    if match is not None and calls.options[match.lastindex].at.empty:
         match = match if declared.empty and declared.empty in buffer.text[buffer.pos : end] else None
     if mention and (match is None or is_built_in or not tools):
         scan.quiet_until = buffer.base + end

@@ -141,7 +141,7 @@ def could_be_offered(name: str, tools: Tools) -> bool:
 def name_in(option: Option, match: Match, tools: Tools) -> str:
     """The tool that an opening names, if its name comes that early."""
     at = option.at
-    group = at.get("name", 0) or at.get("offered", 0) or at.get("id", 0)
+    group = at.name or at.offered or at.id
     if not group:
         return ""
     opening: Opening = option.label
@@ -153,12 +153,12 @@ def accepted_name(option: Option, match: Match, tools: Tools, must_be_offered: b
     """The same, or None if that could be no tool's name, so that the opening is text."""
     name, at = name_in(option, match, tools), option.at
     opening: Opening = option.label
-    if "key" in at and match[at["key"]] not in KNOWN_KEYS and match[at["key"]] not in tools.schema(name).keys:
+    if at.key and match[at.key] not in KNOWN_KEYS and match[at.key] not in tools.schema(name).keys:
         return None
-    if name in tools.names or not (name or "name" in at or "id" in at):
+    if name in tools.names or not (name or at.name or at.id):
         return name
     if opening.shape.form.plain or not opening.wrapped:
         return name if could_be_offered(name, tools) and tools.meant(name) else None
-    is_only_an_id = "name" not in at and name in (match[at["id"]][: len(name)], match[at["id"]][-len(name) :])
+    is_only_an_id = not at.name and name in (match[at.id][: len(name)], match[at.id][-len(name) :])
     is_readable = not (must_be_offered or opening.damaged or is_only_an_id) and _NAME.fullmatch(name) is not None
     return name if is_readable or tools.meant(name) else None

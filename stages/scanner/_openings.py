@@ -52,7 +52,7 @@ def _is_just_a_word(scan: Scan, option: Option, match: Match, setting: Setting, 
     shape = option.label.shape
     if not (shape.has_raw_values and shape.call.head == "{name}" and match[0].endswith(shape.form.closer)):
         return False
-    is_spaced = match.string[match.start(option.at["name"]) - 1] == " "
+    is_spaced = match.string[match.start(option.at.name) - 1] == " "
     return (is_spaced or setting.is_in_sentence()) and scan.tools.meant(name) is None
 
 
@@ -72,7 +72,7 @@ def meet_no_call(scan: Scan, choice: Choice, option: Option, match: Match) -> Ne
         buffer.pos = len(buffer.text)
         scan.blocks.skip(buffer.offset())
         return scan.prose
-    opener_end = match.end(option.at.get("here", 0))
+    opener_end = match.end(option.at.here)
     if found.kind == "unreadable" and not (is_mention or scan.is_surely_thinking()):
         buffer.hold(pos)
         buffer.pos = opener_end
@@ -131,10 +131,10 @@ def _only_bare_calls_remain(choice: Choice, begun: Match) -> bool:
 
 def _is_alive(tools: Tools, option: Option, begun: Match) -> bool:
     """Whether an unfinished option can still match, if it needs the name of an offered tool."""
-    group, opening = option.at.get("offered", 0), option.label
+    group, opening = option.at.offered, option.label
     if not group and isinstance(opening, Opening):
         form = opening.shape.form
-        group = option.at.get("name", 0) if (form.plain or not opening.wrapped) and form.name_of is str else 0
+        group = option.at.name if (form.plain or not opening.wrapped) and form.name_of is str else 0
     return not (group and begun[group]) or could_be_offered(begun[group], tools)
 
 

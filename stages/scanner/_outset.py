@@ -26,9 +26,10 @@ class Outset(State):
         buffer, text = scan.buffer, scan.buffer.text
         if buffer.held_from < 0:
             buffer.held_from = buffer.base + buffer.pos
-        found = _IN_BLANKS.wake(text, buffer.pos)
-        buffer.pos = len(text) if found is None else found.start()
-        if found is None:
+        if buffer.pos < len(text) and text[buffer.pos].isspace():
+            found = _IN_BLANKS.wake(text, buffer.pos)
+            buffer.pos = len(text) if found is None else found.start()
+        if buffer.pos == len(text):
             return _begin(scan) if buffer.finished else _IN_BLANKS
         markers = scan.syntax.at_outset(scan.unsure or not scan.thinking, bool(scan.tools.names))
         choice = markers.at(text, buffer.pos, buffer.finished)
@@ -44,7 +45,7 @@ def _meet(scan: Scan, choice: Choice, match: Match) -> Next | None:
     buffer, option = scan.buffer, choice.options[match.lastindex]
     label = option.label
     if isinstance(label, Messages):
-        is_header = "offered" not in option.at or could_be_offered(match[option.at["offered"]], scan.tools)
+        is_header = not option.at.offered or could_be_offered(match[option.at.offered], scan.tools)
         return _first_header(scan, label) if is_header else None
     if isinstance(label, Opening):
         return _first_call(scan, choice)

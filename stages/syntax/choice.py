@@ -13,10 +13,27 @@ Branches: TypeAlias = Iterable[tuple[Any, Pattern]]
 _MARK: Final = as_is("()")
 
 
+class Groups:
+    """The number of each named group that a state reads. It is 0 if the option has no such group."""
+
+    def __init__(self, numbers: dict[str, int]) -> None:
+        def of(name: str) -> int:
+            return numbers.get(name, 0)
+
+        # An opening
+        self.start, self.here, self.noise, self.empty = of("start"), of("here"), of("noise"), of("empty")
+        self.name, self.offered, self.id = of("name"), of("offered"), of("id")
+        # An argument
+        self.key, self.type, self.value = of("key"), of("type"), of("value")
+        self.newline, self.damaged, self.comma = of("newline"), of("damaged"), of("comma")
+        # What follows the arguments
+        self.end, self.list, self.closer, self.closed = of("end"), of("list"), of("closer"), of("closed")
+        self.junk, self.again, self.surplus, self.next = of("junk"), of("again"), of("surplus"), of("next")
+
+
 class Option:
-    def __init__(self, label: Any, at: dict[str, int]) -> None:
-        self.label = label
-        self.at = at  # the number of each of its named groups
+    def __init__(self, label: Any, at: Groups) -> None:
+        self.label, self.at = label, at
 
 
 class Choice:
@@ -34,7 +51,7 @@ class Choice:
             names = GROUP.findall(join(*pattern).whole)
             groups = common | {name: number for number, name in enumerate(names, count + 1)}
             count += len(names) + 1
-            self.options[count] = Option(label, groups)
+            self.options[count] = Option(label, Groups(groups))
             lead = "" if shared else lead_of(pattern)  # a search needs a first character that is never loose
             patterns.append((as_is(re.escape(lead[0])), lead[1:], *pattern[1:]) if lead else pattern)
         self._sources = [GROUP.sub("(", form) for form in join(prefix, tree([(*each, _MARK) for each in patterns]))]

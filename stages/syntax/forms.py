@@ -196,7 +196,7 @@ class Shape:
             meaningful = any_template((*own, *self.wrapper.think_closers, *[f"</{each}>" for each in ELEMENTS])).whole
             stray = [(as_is(f"(?!{meaningful})"), _STRAY_CLOSER)] if form.closer else []
             surplus = one_of(*stray, *([] if self.has_raw_values else [(token(r"[}\]]"),)]))
-        junk = join(repeated("{0,4}?", BLANKS, surplus), maybe(_NOISE) if form.noise else "")
+        junk = join(one_of((), (repeated("{1,4}?", BLANKS, surplus),)), maybe(_NOISE) if form.noise else "")
         again = "" if form.plain else repeated("{0,3}", BLANKS, closer)
         return (
             maybe(BLANKS, named("end", end)),

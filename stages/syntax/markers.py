@@ -88,9 +88,9 @@ class Markers:
         """The choice for the longest lead at `pos`, if there is one."""
         if not finished and len(text) - pos < self._longest and text[pos:] in self._prefixes:
             return self._in_lead
-        by_start = self._by_start
-        for lead in by_start.get(text[pos : pos + _DEPTH]) or by_start.get(text[pos]) or by_start.get("") or []:
-            if text[pos : pos + len(lead)] == lead:
+        by_start, ahead = self._by_start, text[pos : pos + self._longest]
+        for lead in by_start.get(ahead[:_DEPTH]) or by_start.get(text[pos]) or by_start.get("") or []:
+            if ahead.startswith(lead):
                 return self._choices.get(lead) or self._choice(lead)
         return None
 
