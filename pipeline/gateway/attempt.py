@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from itertools import count
 
 import trio
 
@@ -64,6 +65,7 @@ class Attempt:
         async with self._busy:
             for splitter in self._begun.values():
                 await self._parse(splitter, splitter.finish(self._usage.written, self._asked.limit))
+                await trio.lowlevel.checkpoint()  # all of a server's calls are read above, and encoded below
                 await self._pass_on(splitter)
 
     async def wake(self) -> None:
@@ -81,12 +83,12 @@ class Attempt:
         return [splitter.update() for splitter in self._begun.values()]
 
     async def _read(self) -> None:
-        feed = self._asked.feed
-        while chunks := await feed.take():
+        feed, numbers = self._asked.feed, count(1)
+        while chunks := await feed.take():  # it gives no other task a turn while there are bytes in its buffer
             async with self._busy:
-                for number, chunk in enumerate(chunks, 1):
+                for chunk in chunks:
                     await self._take(chunk)
-                    if number % _IN_A_ROW == 0:
+                    if next(numbers) % _IN_A_ROW == 0:
                         await trio.lowlevel.checkpoint()
             await self._outlet.send()
             if self._has_ended():

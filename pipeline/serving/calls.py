@@ -23,6 +23,7 @@ _OWN = frozenset(["index", "id", "type", "function", "custom"])
 _MARKS = re.compile(r'\\.?|["{}]', re.DOTALL)
 _KEY = re.compile(r'\s*[{,]\s*("(?:[^"\\]++|\\.)*+")\s*:\s*')
 _KEY_OF_A_STRING = re.compile(r'"([^"\\]{1,100})"\s*:\s*"')
+_DEPTH = Limits().depth
 _LOOK_BACK = 128  # characters, which hold such a key
 _read_value = json.JSONDecoder().raw_decode
 
@@ -51,9 +52,9 @@ class ServerCall:
         """None if it has no name, or if its arguments are not a JSON object."""
         written = dumps({"input": self.written}).decode() if self.is_custom else self.written.strip() or "{}"
         try:
-            arguments = strict_json.normalise(written, Limits().depth)[0]
+            arguments = strict_json.normalise(written, _DEPTH)[0]
             if arguments.startswith('"'):  # encoded twice
-                arguments = strict_json.normalise(loads(arguments), Limits().depth)[0]
+                arguments = strict_json.normalise(loads(arguments), _DEPTH)[0]
         except ValueError:
             return None
         return ToolCall(0, self.id, self.name, arguments) if self.name and arguments.startswith("{") else None
