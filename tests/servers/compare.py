@@ -61,7 +61,7 @@ def compare(start, prompts, max_tokens, verbose):
     with start() as (url, log), programs.gateway(url) as gateway:
         through = list(replies_of(gateway, log, prompts, max_tokens))
         in_words = [each for each, (reply, _) in zip(prompts, alone, strict=True) if reply.reasoning or reply.content]
-        waits = first_tokens([url, gateway], in_words)
+        waits = first_tokens([url, gateway], in_words or prompts)
     scores, worse = ([], []), ["first token"] if waits[1] > waits[0] + NOISE else []
     for prompt, *sides in zip(prompts, alone, through, strict=True):
         for side, (reply, cached) in zip(scores, sides, strict=True):
