@@ -1,8 +1,9 @@
 """Decodes and encodes a request's body, while other streams go on.
 
-One call into C cannot be interrupted. So a body's size in values is checked first, and a huge one is encoded in pieces.
+One call into C cannot be interrupted. So a body's size in values is checked first, and a huge one is done in pieces.
 """
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,8 +12,11 @@ from pipeline.serving.serial import Json, dumps, loads
 
 MOST_VALUES = 200_000  # several times those of a conversation that fills a million tokens
 MOST_FIELDS = 1000  # at its top, which are copied again and again
+HUGE = 2**22  # bytes of a body that would take too long to decode, encode or copy in one go
 _SLICE = 2**16
 _LEVELS = 6  # from the top of a body down to the URL of an image
+# A string can be cut before an escape, unless that splits a surrogate pair, or before a character that is in no escape.
+_CUT = re.compile(rb"\\(?!u[dD][c-fC-F])|(?<!\\u[dD][89abAB]..)\\|(?<=[^\\]{5})[^\\\x80-\xbf]")
 
 
 def decoded(body: bytes) -> Any:
@@ -20,7 +24,7 @@ def decoded(body: bytes) -> Any:
     if len(body) > MOST_VALUES and _has_too_many_values(body):
         raise Failure(413, f"the request's body has more than {MOST_VALUES} JSON values")
     try:
-        value = loads(body)
+        value = _loads_in_pieces(body) if len(body) > HUGE else loads(body)
     except ValueError as error:
         raise Failure(400, f"the body is not JSON: {error}", cause="the body is not JSON") from None
     if isinstance(value, dict) and len(value) > MOST_FIELDS:
@@ -58,12 +62,53 @@ def _parts(value: Any, levels: int) -> Iterator[bytes]:
         yield dumps(value)
 
 
+def _loads_in_pieces(body: bytes) -> Any:
+    """Each string is decoded on its own. In the JSON that is left, its number stands for it."""
+    masked, at = b"".join(_masked(body)), 0
+    rest: list[bytes] = []
+    strings: list[str] = []
+    while (start := masked.find(b'"', at)) >= 0:
+        if (end := masked.find(b'"', start + 1)) < 0:
+            raise ValueError("a string never ends")
+        rest.append(b'%b"%d"' % (body[at:start], len(strings)))
+        strings.append("".join([loads(b'"%b"' % body[a:b]) for a, b in _cuts(masked, start + 1, end)]))
+        at = end + 1
+
+    def filled(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {filled(name): filled(each) for name, each in value.items()}
+        if isinstance(value, list):
+            return [filled(each) for each in value]
+        return strings[int(value)] if isinstance(value, str) else value
+
+    try:
+        return filled(loads(b"".join([*rest, body[at:]])))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def _cuts(masked: bytes, start: int, end: int) -> Iterator[tuple[int, int]]:
+    while (at := start + _SLICE) < end - 64:
+        found = _CUT.search(masked, at, at + 64)  # only what is no UTF-8 has no such place
+        yield start, (start := found.start() if found else at)
+    yield start, end
+
+
+def _masked(body: bytes) -> Iterator[bytes]:
+    """The body in slices, with `_` for each backslash or quote that is escaped."""
+    at = 0
+    while at < len(body):
+        piece = body[at : at + _SLICE].replace(b"\\\\", b"\\_").replace(b'\\"', b"\\_")
+        piece = piece.removesuffix(b"\\") or piece  # the next slice has what that escapes
+        at += len(piece)
+        yield piece
+
+
 def _has_too_many_values(body: bytes) -> bool:
     """Each value but the first comes after a comma or a bracket that is in no string."""
-    count, in_string, escape = 0, 0, b""
-    for at in range(0, len(body), _SLICE):
-        plain = (escape + body[at : at + _SLICE]).replace(b"\\\\", b"").replace(b'\\"', b"")
-        escape, parts = b"\\" if plain.endswith(b"\\") else b"", plain.split(b'"')
+    count = in_string = 0
+    for piece in _masked(body):
+        parts = piece.split(b'"')
         count += sum(map(b"".join(parts[in_string::2]).count, (b",", b"[", b"{")))
         in_string = (in_string + len(parts) - 1) % 2
         if count > MOST_VALUES:

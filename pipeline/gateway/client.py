@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 import httpx2
 import trio
 
-from pipeline.gateway.bodies import in_pieces
+from pipeline.gateway.bodies import HUGE, in_pieces
 from pipeline.gateway.failure import Failure, HttpHeaders, reported, upstream_fault
 from pipeline.gateway.settings import Settings
 from pipeline.gateway.tasks import Alarm, aside
@@ -27,7 +27,6 @@ from pipeline.serving.serial import Json, dumps, loads
 Transports: TypeAlias = Callable[[], httpx2.AsyncBaseTransport]
 
 LONGEST_REPLY = 2**27  # bytes in a whole reply or one event, which may repeat the prompt
-_HUGE = 2**22  # bytes of a body that would take too long to encode or copy in one go
 _LONGEST_ERROR = 2**16
 _LOOK_AGAIN = 0.1  # seconds, while the reader is busy with what it has
 _TIMEOUTS = {"timeout": {"connect": 10.0}}
@@ -140,7 +139,7 @@ class Client:
         own = [*_OWN_HEADERS, *([] if body is None else [(b"content-type", b"application/json")])]
         if not isinstance(body, dict):
             content = body
-        elif size <= _HUGE:
+        elif size <= HUGE:
             content = await aside(size > LARGE, partial(dumps, body))
         else:
             pieces = await aside(True, partial(in_pieces, body))

@@ -52,6 +52,8 @@ def burdens(salt):
         "60,000 messages": Burden(_said(*["Hi"] * 60_001) | {"tools": [TOOL]}),
         "an image of 30 MB": Burden(_said([image])),
         "a text of 28 MB": Burden(_said(_TEXT * 420_000) | {"tools": [TOOL]}),
+        "the same with an emoji": Burden(_said(_TEXT * 420_000 + "😀") | {"tools": [TOOL]}),
+        "a conversation of 28 MB": Burden(_said(*[_TEXT * 70] * 6001) | {"tools": [TOOL]}),
         "a server's call in 20,000 fragments": Burden(
             {"tools": [TOOL]}, list(map(_fragment, ['{"text": "', *["a word}{"] * 20_000, '"}']))
         ),
