@@ -4,6 +4,7 @@ The source is the same either way: `stages/compiler.py` says where it bends for 
 """
 
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -25,6 +26,7 @@ MODULES = [
     "stages/deferral/_[!_]*.py",
     "stages/mentions.py",
     "stages/merger.py",
+    "stages/options.py",
     "stages/reports.py",
     "stages/scanner/_[!_]*.py",
     "stages/syntax/[!_]*.py",
@@ -35,6 +37,16 @@ MODULES = [
 ]
 INTERPRETED = ["stages/syntax/patterns.py"]
 BOUND = ["stages.events", "stages.items"]
+# Nothing that these hold can lead back to a stream, so the garbage collector need not follow them.
+ACYCLIC = {
+    "stages/mentions.py": ["Setting"],
+    "stages/reports.py": ["Marker", "CallSpan", "Opened", "Argument", "Attempt", "Key", "Piece"],
+    "stages/scanner/_blocks.py": ["Blocks"],
+    "stages/scanner/_buffer.py": ["Buffer"],
+    "stages/scanner/_closing.py": ["Closing"],
+    "stages/scanner/_endings.py": ["Ending"],
+    "stages/scanner/_readings.py": ["Tag"],
+}
 CHECK = "import pipeline; assert pipeline.parse('<think>a</think>b').content == 'b'"
 
 
@@ -63,11 +75,20 @@ def bind_classes(path: Path) -> None:
     path.write_bytes(b"".join(lines) + "".join(["from typing import Final\n", *constants]).encode())
 
 
+def mark_acyclic(path: Path) -> None:
+    source = path.read_text(encoding="utf-8")
+    for name in ACYCLIC.get(path.as_posix(), []):
+        mark = "from stages.compiler import mypyc_attr\n@mypyc_attr(acyclic=True)\n"
+        source = re.sub(rf"^(?=class {name}\b)", mark, source, flags=re.MULTILINE)
+    path.write_text(source, encoding="utf-8")
+
+
 def main() -> None:
     paths = [path for pattern in MODULES for path in sorted(Path().glob(pattern)) if path.as_posix() not in INTERPRETED]
     for path in paths:
         keep_docstrings(path)
         bind_classes(path)
+        mark_acyclic(path)
     flags = ["--ignore-missing-imports", "--follow-imports=silent"]
     modules = mypycify([*flags, *map(str, paths)], opt_level="2", debug_level="0", group_name="stages._compiled")
     for module in modules:

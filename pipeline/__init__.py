@@ -25,7 +25,7 @@ from stages.events import (
     ToolCall,
 )
 from stages.items import Finish
-from stages.options import Limits
+from stages.keywords import Limits
 from stages.prompts import dialect_of, start_of
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from pipeline._runner import Runner
 from pipeline._sources import HEARTBEAT, UNSTATED, check_stream, close_source, unfinished
 from stages import Finish, Options, Timer
 from stages.events import Step
-from stages.options import OptionArguments
+from stages.keywords import OptionArguments
 
 _DUE = Timer(0)  # stands among the deltas where a stage's timer has run out
 

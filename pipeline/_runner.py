@@ -1,14 +1,17 @@
 """The inline runner: a graph's stages called directly, with no event loop. `Parser` and `parse` are its public face."""
 
+import time
 from collections.abc import Callable
 from typing import Any
 
 from pipeline._custom import Timers
-from pipeline._plan import EMPTY, GONE, Plan, feed_through, free
+from pipeline._message import message_of
+from pipeline._plan import EMPTY, GONE, Plan, feed_through, free, plan_of
 from pipeline._sources import as_text
 from stages.base import NOTHING_TO_SKIP, listed
-from stages.events import Finished, ReasoningEnded, Step
+from stages.events import Finished, Message, ReasoningEnded, Step
 from stages.items import Finish
+from stages.keywords import OptionArguments
 from stages.merger import join_lanes
 from stages.options import Options
 
@@ -95,7 +98,9 @@ class Runner:
         if not items:
             return EMPTY
         if not self.reasoning_ended:
-            self.reasoning_ended = ReasoningEnded in map(type, items)
+            for item in items:
+                if type(item) is ReasoningEnded:
+                    self.reasoning_ended = True
         if type(items[-1]) is Finished:
             self.finished = True
             self._end(None)
@@ -108,7 +113,8 @@ class Runner:
         for item in items:
             kind = type(item)
             if kind is Finish:
-                return join_lanes([out], item, [feed_through(lane, stages, [item]) for lane in plan.lanes])
+                alone = [item]
+                return join_lanes([out], item, [feed_through(lane, stages, alone) for lane in plan.lanes])
             lane = (plan.routes.get(kind) or plan.route_of(kind)).lane
             if not lane:
                 out.append(item)
@@ -133,3 +139,9 @@ class Runner:
         self._is_over, self._error, self.timers = True, error, None
         self._first = self._stage = GONE
         free(self.stages)
+
+
+def parse_whole(text: Any, reason: Any, graph: Any, options: OptionArguments) -> Message:
+    if options.get("start") is None and options.get("prompt") is None:
+        options["start"] = "unknown"
+    return message_of(Runner(plan_of(graph), Options(**options), time.monotonic).finish(reason, text).events)

@@ -17,7 +17,7 @@ from pipeline._plan import Plan, plan_of
 from pipeline._sources import check_stream
 from pipeline._stream import Steps
 from stages import Finish, Options
-from stages.options import OptionArguments
+from stages.keywords import OptionArguments
 
 
 @frozen

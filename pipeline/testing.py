@@ -15,7 +15,7 @@ from pipeline._service import open_pipeline
 from stages import CallDelta, ContentDelta, Event, Finish, Note, ReasoningDelta, ToolCall
 from stages.events import Message, Step
 from stages.items import Reason
-from stages.options import OptionArguments
+from stages.keywords import OptionArguments
 
 __all__ = [
     "Pause",

@@ -7,12 +7,6 @@ from msgspec import Struct
 
 FinishReason: TypeAlias = Literal["stop", "tool_calls", "length"]
 
-
-def finish_reason_for(stated: str, called: bool) -> FinishReason:
-    """A cut output stays "length". Any other says whether a whole call was given, whatever was `stated` before."""
-    return "length" if stated == "length" else "tool_calls" if called else "stop"
-
-
 NoteKind: TypeAlias = Literal[
     "quoted_call",
     "stranded_call",

@@ -6,7 +6,7 @@ import click
 
 from pipeline import grammar
 from pipeline.cli.inputs import dialect_option, fail, read_text, read_tools
-from stages.options import Start
+from stages.keywords import Start
 from stages.tools import Tools
 
 

@@ -15,7 +15,7 @@ from pipeline.cli.inputs import opened
 from pipeline.cli.terminal import inert, json_text, message_fields
 from pipeline.serving.serial import loads, without
 from stages.items import Reason
-from stages.options import Start
+from stages.keywords import Start
 
 _CAPTURE_VERSIONS = (None, 1)  # every one that a release has written stays here
 

@@ -33,7 +33,7 @@ from pipeline.serving.history import media_of, text_of
 from pipeline.serving.request import Request
 from pipeline.serving.serial import Json, dumps
 from stages.dialects import Dialect
-from stages.options import OptionArguments, Start
+from stages.keywords import OptionArguments, Start
 
 _TRUSTED_FOR = 60.0  # seconds before the server is looked at again, in case another has taken its place
 _BYTES_IN_A_TOKEN, _TOKENS_IN_AN_IMAGE = 3.5, 1000  # for an estimate: between prose and code, and a common size

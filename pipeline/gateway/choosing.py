@@ -20,7 +20,8 @@ from pipeline.learning import Choice, choice_for
 from pipeline.serving.request import Request
 from pipeline.tokens.template import with_auto
 from stages.dialects import AUTO, Dialect
-from stages.options import OptionArguments, Options, Start
+from stages.keywords import OptionArguments, Start
+from stages.options import Options
 
 _MOST_TEMPLATES = 64
 _TAIL = 2**16  # characters at the end of a prompt, in which the model's turn begins

@@ -28,7 +28,7 @@ from pipeline.serving.chunks import delta_of, texts_of
 from pipeline.serving.history import text_of
 from pipeline.serving.serial import Json, dumps
 from stages.dialects import Dialect
-from stages.options import Start
+from stages.keywords import Start
 
 T = TypeVar("T")
 

@@ -31,7 +31,7 @@ from pipeline.serving.splitter import Splitter
 from pipeline.serving.updates import Extra, Update, completes_a_call
 from stages.dialects import AUTO
 from stages.events import Finished, Note, Step
-from stages.options import OptionArguments
+from stages.keywords import OptionArguments
 
 _LIVE_AFTER = 2.0  # seconds for which a call is open before `--arguments auto` sends it live
 _AFTER_AN_ERROR = 30.0  # seconds to wait for a server whose parser has failed: Ollama 0.24 may never answer again

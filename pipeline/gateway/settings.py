@@ -17,7 +17,7 @@ from pipeline._guards import Guard
 from pipeline._loading import load
 from pipeline.gateway.upstream import SERVERS
 from stages.dialects import Dialect, resolve
-from stages.options import Start
+from stages.keywords import Start
 
 PROFILE_NAMES = ("auto", *SERVERS)
 

@@ -39,8 +39,8 @@ from stages.events import (
     ReasoningDelta,
     Step,
     ToolCall,
-    finish_reason_for,
 )
+from stages.merger import finish_reason_for
 
 
 @frozen

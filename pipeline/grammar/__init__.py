@@ -18,7 +18,8 @@ from pipeline.grammar._rules import Gbnf, Lark
 from pipeline.grammar._speller import Speller
 from pipeline.grammar._turn import Turn
 from stages.dialects import Dialect
-from stages.options import Options, Start
+from stages.keywords import Start
+from stages.options import Options
 from stages.tools import Tool, ToolChoice
 
 __all__ = ["GrammarError", "gbnf", "lark"]

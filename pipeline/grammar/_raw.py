@@ -11,7 +11,7 @@ from pipeline.grammar._rules import Loose
 from pipeline.grammar._shapes import ArrayShape, Constant, ObjectShape, Scalar, Schemas, ValueShape, identity
 from pipeline.grammar._text import BLANKS, FreeText, cdata
 from pipeline.grammar._values import Lexemes, Values, raw
-from stages.options import Limits
+from stages.keywords import Limits
 from stages.values.alternatives import kind_of
 from stages.values.fitting import typed
 from stages.values.schema import Types

@@ -5,7 +5,7 @@ from pipeline.grammar._speller import Speller, filled, leads, spelt
 from pipeline.grammar._text import BLANKS, FreeText
 from stages.dialects import Dialect
 from stages.dialects.common import THINK
-from stages.options import Start
+from stages.keywords import Start
 
 _QUOTES = "`\"'"
 

@@ -6,7 +6,7 @@ from pipeline.grammar._rules import Loose, Segment, either
 from pipeline.grammar._speller import Speller, filled, leads, spelt
 from pipeline.grammar._text import ALL_BLANKS, BLANKS, FreeText
 from stages.dialects import AUTO, Dialect
-from stages.options import Start
+from stages.keywords import Start
 
 # An opener directly behind one of these is in no sentence. Many families put no newline before their calls.
 _END_OF_SENTENCE = ".:!?。：！？"

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 
 from pipeline.serving.serial import Json, dumps, loads, present
 from stages.events import Note, ToolCall
+from stages.keywords import Limits
 from stages.mentions import Quotable
-from stages.options import Limits
 from stages.values import strict_json
 from stages.values.fitting import allows_string, fitted
 from stages.values.schema import Schema

@@ -19,7 +19,8 @@ from attrs import define, evolve
 from pipeline.serving.serial import Json
 from stages.dialects import AUTO, Dialect, Think
 from stages.items import Finish, Reason
-from stages.options import OptionArguments, Options, Start
+from stages.keywords import OptionArguments, Start
+from stages.options import Options
 
 # The server was told to hold the output to JSON, which is either the answer or a call. Such a constraint may bind from
 # the first token, even inside a think block that the prompt opened.

@@ -7,7 +7,7 @@ from pipeline.grammar import GrammarError, gbnf
 from pipeline.serving.request import Request
 from pipeline.serving.serial import Json
 from stages.dialects import DIALECTS, Dialect
-from stages.options import Start
+from stages.keywords import Start
 
 _QWEN_NAME = re.compile("qwen", re.IGNORECASE)  # at the start: a model distilled into one may write calls otherwise
 

@@ -16,7 +16,8 @@ from pipeline.serving.serial import Json
 from pipeline.serving.splitter import Aborted, Splitter
 from pipeline.serving.updates import Update, chat_delta, chat_message
 from stages.events import AnyEvent, CallAborted, Finished, Note, Step
-from stages.options import OptionArguments, Options
+from stages.keywords import OptionArguments
+from stages.options import Options
 
 Payload = TypeVar("Payload")  # a chunk or a completion: a dict, or an object of the openai SDK or of LiteLLM
 _WORDED = frozenset(get_args(AnyEvent)) - {Note, CallAborted}  # the events that need no list of ours

@@ -38,11 +38,11 @@ from stages.events import (
     ReasoningEnded,
     Step,
     ToolCall,
-    finish_reason_for,
 )
 from stages.items import Finish, Reason
+from stages.keywords import OptionArguments
 from stages.mentions import Quotable
-from stages.options import OptionArguments
+from stages.merger import finish_reason_for
 from stages.tools import Tools
 
 _FAILED_ENDS = frozenset(["abort", "error", "server_interrupted"])

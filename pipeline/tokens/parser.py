@@ -15,7 +15,7 @@ from pipeline.tokens.vocabulary import Vocabulary, vocabulary_of
 from stages.dialects import resolve
 from stages.events import Step
 from stages.items import Reason
-from stages.options import OptionArguments
+from stages.keywords import OptionArguments
 
 
 class Array(Protocol):

@@ -16,7 +16,7 @@ from pipeline.tokens.vocabulary import Vocabulary
 from pipeline.vllm.pieces import Pieces
 from stages import Token
 from stages.events import ContentDelta, Event, Note, ToolCall
-from stages.options import OptionArguments
+from stages.keywords import OptionArguments
 from stages.tools import Tools
 
 # The model ended its turn; or a client's stop string or token cut it off, which vLLM also calls "stop"; or it ran out.

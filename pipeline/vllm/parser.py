@@ -19,7 +19,7 @@ from pipeline.vllm.gate import TOOL_NAMES
 from pipeline.vllm.output import Ending, EngineOutput, MissingCall
 from pipeline.vllm.prompt import EnginePrompt
 from stages.events import ContentDelta, Event, ReasoningDelta, Step, ToolCall
-from stages.options import OptionArguments
+from stages.keywords import OptionArguments
 from stages.tools import Tools
 
 

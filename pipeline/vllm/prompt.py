@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pipeline.tokens.template import Template, template_of
 from pipeline.tokens.vocabulary import vocabulary_of
 from stages.dialects import AUTO, DIALECTS, resolve
-from stages.options import OptionArguments
+from stages.keywords import OptionArguments
 from stages.prompts import ending
 
 _ONLY_ROLE = re.compile(r"(?:assistant|model|.{0,32}\n)?\s*")  # what a template may write after its last marker

@@ -25,8 +25,8 @@ from stages.events import (
     ReasoningDelta,
     Step,
     ToolCall,
-    finish_reason_for,
 )
+from stages.merger import finish_reason_for
 
 Block: TypeAlias = ReasoningDelta | ContentDelta | ToolCall  # with all of its text
 Opener: TypeAlias = Block | CallDelta  # the event with which a block begins

@@ -23,9 +23,8 @@ from stages.events import (
     ReasoningDelta,
     Step,
     ToolCall,
-    finish_reason_for,
 )
-from stages.merger import Tally
+from stages.merger import Tally, finish_reason_for
 
 _TEXT = b'%b{"index":%d,"delta":{%b:%b},"finish_reason":null}]}\n\n'
 

@@ -26,7 +26,7 @@ class Deferral(Built):
 
     def __init__(self, options: Options) -> None:
         self.skips = NOTHING_TO_SKIP
-        self._limit: int = options.limits.held
+        self._limit: int = options.most_held
         self._dialect = options.dialect
         self._turn = Turn(options)
         self._held: list[Any] | None = None  # all from the first closer in doubt

@@ -270,8 +270,8 @@ class Turn:
             self._leave(runs[gone], False)
             gone += 1
         if gone:
-            del runs[:gone]
-            self.size = self.size if runs else 0
+            self._runs = runs[gone:]
+            self.size = self.size if self._runs else 0
 
     def _judge(self, ending: Ending) -> list[bool]:
         """Whether each run is real. The last is judged first, since a real run vouches for those before it."""

@@ -6,6 +6,7 @@ from typing import Final
 from stages.events import Note, NoteKind
 from stages.reports import Argument, Attempt, Key, Notation, Opened, Withdrawn
 from stages.scanner._buffer import Buffer
+from stages.scanner._closing import Closing
 from stages.scanner._scan import Scan, State
 from stages.syntax.bodies import KNOWN_KEYS
 from stages.syntax.choice import Match, Option
@@ -27,7 +28,7 @@ class Broken(Exception):
 class Reader:
     """Reads one kind of body. This one is for a call that has none."""
 
-    followers: Match | None = None  # what follows the arguments, if the reader had to look
+    closing: Closing | None = None  # what follows the arguments, if the reader had to look
     # The offset from which a call that broke is read again. A string or raw value may have swallowed real markers.
     unsure_from = -1
 
@@ -50,26 +51,33 @@ class OpenCall:
     def schema(self) -> Schema:
         return self.scan.tools.schema(self.head.name)
 
+    def closing(self) -> Closing | Wait:
+        """What stands at `pos`, if the arguments end there."""
+        buffer, followers = self.scan.buffer, self.followers
+        match = followers.match(buffer.text, buffer.pos, buffer.finished)
+        assert match is not None  # the last option fits anything
+        return match if isinstance(match, Wait) else Closing(followers.options[match.lastindex], match)
+
     def must_be_offered(self) -> bool:
         """Only its wrapper can show that a call to an unknown tool is a call, and not in reasoning."""
-        is_plain = self.head.bare or self.shape.form.plain
+        is_plain = self.head.bare or self.shape.is_plain
         return is_plain or self.scan.is_surely_thinking() or not self.wrapped or self.shape.is_repair
 
     def named(self, name: str, offset: int) -> None:
         """The call's name has been read."""
-        scan, head, form = self.scan, self.head, self.shape.form
+        scan, head, shape = self.scan, self.head, self.shape
         if name not in scan.tools.names:
             if meant := scan.tools.meant(name):
                 self.note("repaired_name", offset, scan.buffer.since(offset))
                 name = meant
             elif self.must_be_offered():
-                if not (head.is_sibling and (form.atomic or form.brackets)):
+                if not (head.is_sibling and (shape.is_atomic or shape.is_list)):
                     raise Broken(None)
                 self.fail("unknown_tool")  # in a list it fails alone
         if self.addressed and name not in (self.addressed, scan.tools.meant(self.addressed)):
             self.fail("ambiguous_call")
         head.name = name
-        head.is_live = scan.options.live and not (scan.thinking or form.plain or form.atomic or self.failure)
+        head.is_live = scan.options.live and not (scan.thinking or shape.is_plain or shape.is_atomic or self.failure)
         scan.out.append(head)
 
     def key(self, name: str, notation: Notation) -> None:
@@ -145,7 +153,8 @@ def name_in(option: Option, match: Match, tools: Tools) -> str:
     if not group:
         return ""
     opening: Opening = option.label
-    name: str = opening.shape.form.name_of(match[group])
+    name_of = opening.shape.name_of
+    name: str = match[group] if name_of is None else name_of(match[group])
     return name if name in tools.names or name in tools else unquote(name)
 
 

@@ -32,7 +32,7 @@ def meet_opening(scan: Scan, option: Option, match: Match) -> State | None:
     if name is None:
         return None
     setting, is_bare = scan.setting(pos), shape.wrapper.is_bare
-    if is_bare and shape.form.plain and _is_in_expression(setting):
+    if is_bare and shape.is_plain and _is_in_expression(setting):
         return None
     if shape.is_repair and setting.block == "fence" and "```" in match[0]:  # that fence line closes the example
         return None

@@ -26,9 +26,8 @@ class Outset(State):
         buffer, text = scan.buffer, scan.buffer.text
         if buffer.held_from < 0:
             buffer.held_from = buffer.base + buffer.pos
-        if buffer.pos < len(text) and text[buffer.pos].isspace():
-            found = _IN_BLANKS.wake(text, buffer.pos)
-            buffer.pos = len(text) if found is None else found.start()
+        while buffer.pos < len(text) and text[buffer.pos].isspace():
+            buffer.pos += 1
         if buffer.pos == len(text):
             return _begin(scan) if buffer.finished else _IN_BLANKS
         markers = scan.syntax.at_outset(scan.unsure or not scan.thinking, bool(scan.tools.names))

@@ -4,7 +4,7 @@ from typing import Any, Final
 
 from stages.base import NOTHING_TO_SKIP, Built, bare, listed
 from stages.compiler import mypyc_attr
-from stages.items import Finish, Token
+from stages.items import Finish, Reason, Token
 from stages.mentions import REACH
 from stages.options import Options
 from stages.reports import Marker
@@ -17,6 +17,7 @@ from stages.syntax.wait import NEXT_DELTA, Wait
 _ROOM: Final = 448  # characters that a state may sleep through before it is woken to slide the buffer
 _OUTSET: Final = Outset()
 _PROSE: Final = Prose()
+_STOPPED: Final = Finish()
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -101,19 +102,21 @@ class Scanner(Built):
         if self._trailer is not None and self._trailer.size:
             text, stops = self._trailer.settle(buffer.text[-REACH:])
             buffer.push(text, 0)
-        reason, is_stated = finish.reason, finish.stated or bool(stops)  # a stop token says as much as a stated reason
+        reason: Reason = finish.reason
+        is_stated: bool = finish.stated or bool(stops)  # a stop token says as much as a stated reason
         buffer.end(reason == "length", is_stated)
         self._unread, self._seen, self._kept, self._trailer, self._wait = "", 0, "", None, NEXT_DELTA
         self._run(out)
         out.append(Marker("end", stops, buffer.offset(), scan.last_setting()))
-        out.append(Finish(reason, "", is_stated, (), finish.withholds))
+        is_usual = reason == "stop" and is_stated and not finish.withholds
+        out.append(_STOPPED if is_usual else Finish(reason, "", is_stated, (), finish.withholds))
 
     def _push(self, delta: str, finished: bool) -> str:
         """Give the buffer all that is new, less any stop tokens at its end. Returns the start of one, if it ends so."""
         scan, trailer = self._scan, self._trailer
         passed = 0 if self._wait.emit is None else len(self._unread)
         text, kept = self._unread[self._seen :] + self._kept + delta, ""
-        if (trailer is not None and trailer.size) or scan.syntax.stop_tokens.may_end(text):
+        if (trailer is not None and trailer.size) or scan.syntax.stop_tokens.may_end(text, finished):
             trailer = self._trailer = trailer or Trailer(scan.syntax.stop_tokens, scan.limit)
             text, kept = trailer.split(text, passed, finished)
         scan.buffer.push(text, passed)

@@ -114,6 +114,9 @@ class Tags:
         end = any_template(call.end + form.closer)
         # True for the first key, or False for the end of a call with no arguments.
         self.first = Choice([*[(True, key) for key in spellings], (False, (end,)), (False, (END,))], (BLANKS,))
+        self.key_of = None if body.key_of is str else body.key_of
+        self.is_padded: bool = body.padded
+        self.has_cdata: bool = body.cdata
         self.has_suffix = "{suffix}" in body.key
         tags = _tags(call, form, body, keys, spellings)
         self.in_value = Choice(tags)

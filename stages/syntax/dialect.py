@@ -61,6 +61,8 @@ class Syntax:
         self.closers: tuple[str, ...] = tuple(
             {c: None for think in dialect.think if not think.paired for c in think.closer}
         )
+        self.drops_space: bool = family_known or any(form.drops_space for form in dialect.forms)  # before some call
+        self.is_plain: bool = bool(dialect.forms) and dialect.forms[0].plain  # its own calls have no reserved marker
         self._wrappers = [Wrapper(form, self.closers) for form in dialect.forms]
         if self._wrappers and _is_marked(dialect.forms[0]):
             self._wrappers[0].is_bare = False  # from this family, even an ordinary word is a marker

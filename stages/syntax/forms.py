@@ -10,7 +10,7 @@ from typing import Any, Final, Literal, TypeAlias
 
 from attrs import evolve
 
-from stages.dialects import Call, Elements, Form, JsonObject, Keywords, Tagged, Text
+from stages.dialects import Call, Elements, Envelope, Form, JsonObject, Keywords, Tagged, Text
 from stages.dialects.common import ENVELOPE, LISTED, PYTHON
 from stages.dialects.templates import escaped, lead
 from stages.mentions import ELEMENTS
@@ -163,8 +163,17 @@ class Shape:
         form = wrapper.form
         # Whether it is whole only with its wrapper's closer, unless what follows shows that the closer was left out.
         self.needs_closer: bool = bool(form.opener and form.closer) and not (form.section or form.brackets)
+        # Copies of what each call asks of the declaration, whose attributes are slow to read when this is compiled.
+        self.body, self.name_of = call.body, None if form.name_of is str else form.name_of
+        self.is_plain: bool = form.plain
+        self.is_atomic: bool = form.atomic
+        self.is_alone = form.where == "alone"
+        self.is_list: bool = form.brackets
+        self.has_opener, self.has_closer = bool(form.opener), bool(form.closer)
+        self.needs_end = bool(call.end) and not wrapper.breaks  # or else its end marker is a stop token
         self.has_name_in_head: bool = not call.body.holds_name
         self.has_raw_values = isinstance(call.body, (Tagged, Elements, Text))
+        self.is_tagged, self.is_envelope = isinstance(call.body, Tagged), isinstance(call.body, Envelope)
         self._tags: Tags | None = None
         self._followers: list[Choice | None] = [None, None]
         self._sleeps: dict[int, Wait | None] = {}

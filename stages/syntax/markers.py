@@ -19,9 +19,8 @@ Source: TypeAlias = tuple[Iterable[str], Callable[[], Branches]]
 _DEPTH: Final = 3  # characters of a lead that the search looks at
 _PARTS: Final = 7  # parts of a pattern that it looks at, if the lead is shorter than that
 _FAR: Final = 64  # from this length on, a text is searched for one character at a time
-_NEAR: Final = 4  # a marker often stands this close to the last one
 _STRIDE: Final = 8192
-_MOST_HARMLESS: Final = 4096
+_MOST_SEEN: Final = 4096
 
 
 def source(options: list[tuple[Any, Pattern]]) -> Source:
@@ -51,19 +50,32 @@ class _First:
         self.character, self.regex = character, regex
         self._match = re.compile(regex, re.DOTALL).match
         self._never = "".join([each for each in map(chr, range(128)) if self._match(character + each) is None])
-        self._harmless: set[str] = set()  # with the character before it and the two after, where it starts nothing
+        self._seen: dict[str, bool] = {}  # whether it could start one, by the character before it and the two after
 
     def find(self, text: str, pos: int, stop: int) -> int:
         """The character stands at `pos`."""
-        character, never, harmless, last = self.character, self._never, self._harmless, len(text) - 1
+        character, never, seen, last = self.character, self._never, self._seen, len(text) - 1
         while pos >= 0:
-            if (pos == last or text[pos + 1] not in never) and (around := text[pos - 1 : pos + 3]) not in harmless:
-                if self._match(text, pos) is not None:
+            if pos == last or text[pos + 1] not in never:
+                could = seen.get(around := text[pos - 1 : pos + 3])
+                if could or (could is None and self._could_start(text, pos, around)):
                     return pos
-                if len(around) == 4 and len(harmless) < _MOST_HARMLESS and self._match(around, 1) is None:
-                    harmless.add(around)
             pos = text.find(character, pos + 1, stop)
         return stop
+
+    def _could_start(self, text: str, pos: int, around: str) -> bool:
+        could = self._match(text, pos) is not None
+        if len(around) == 4 and len(self._seen) < _MOST_SEEN:
+            ends_here = self._match(around + "\0" if could else around, 1) is not None  # or else what follows decided
+            if ends_here == could:
+                self._seen[around] = could
+        return could
+
+
+class _Lead:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.choice: Choice | None = None  # until it first turns up
 
 
 class Markers:
@@ -73,13 +85,13 @@ class Markers:
         self._sources = [(set(leads), make) for leads, make in sources]
         self.leads = sorted({lead for leads, _ in self._sources for lead in leads}, key=lambda lead: (-len(lead), lead))
         # The leads that are worth trying, longest first: by the text's first characters, or else by its very first.
-        self._by_start: dict[str, list[str]] = {}
-        for lead in self.leads:
-            self._by_start.setdefault(lead[:_DEPTH] if len(lead) >= _DEPTH else lead[:1], []).append(lead)
+        self._by_start: dict[str, list[_Lead]] = {}
+        for text in self.leads:
+            self._by_start.setdefault(text[:_DEPTH] if len(text) >= _DEPTH else text[:1], []).append(_Lead(text))
         for start, leads in self._by_start.items():
             for shorter in dict.fromkeys([start[:1], ""]):
                 leads += [lead for lead in self._by_start.get(shorter, []) if shorter != start and lead not in leads]
-        self._choices: dict[str, Choice] = {}
+        self._by_nothing = self._by_start.get("", [])
         self._prefixes = prefixes(self.leads)
         self._longest = len(self.leads[0]) if self.leads else 0
         self._in_lead = Wait(self._has_left_lead, ALL_UNREAD)
@@ -89,18 +101,18 @@ class Markers:
         if not finished and len(text) - pos < self._longest and text[pos:] in self._prefixes:
             return self._in_lead
         by_start, ahead = self._by_start, text[pos : pos + self._longest]
-        for lead in by_start.get(ahead[:_DEPTH]) or by_start.get(text[pos]) or by_start.get("") or []:
-            if ahead.startswith(lead):
-                return self._choices.get(lead) or self._choice(lead)
+        for lead in by_start.get(ahead[:_DEPTH]) or by_start.get(text[pos]) or self._by_nothing:
+            if ahead.startswith(lead.text):
+                return lead.choice or self._choice(lead)
         return None
 
     def options(self, lead: str) -> list[tuple[Any, Pattern]]:
         made = [option for leads, make in self._sources if lead.startswith(tuple(leads)) for option in make()]
         return [option for option in made if lead.startswith(lead_of(option[1]))]
 
-    def _choice(self, lead: str) -> Choice:
-        self._choices[lead] = Choice(sorted(self.options(lead), key=lambda option: len(lead_of(option[1])) < 2))
-        return self._choices[lead]
+    def _choice(self, lead: _Lead) -> Choice:
+        lead.choice = Choice(sorted(self.options(lead.text), key=lambda option: len(lead_of(option[1])) < 2))
+        return lead.choice
 
     def _has_left_lead(self, unread: str, start: int = 0) -> bool | None:
         return None if unread in self._prefixes else True
@@ -121,6 +133,7 @@ class ProseMarkers(Markers):
             for _, pattern in self.options(lead):
                 tails.setdefault(lead[0], {})[anonymous(lead_of(pattern)[1:], *pattern[1:_PARTS]).loose] = None
         self._firsts = [_First(first, f"{re.escape(first)}(?:{'|'.join(tail)})") for first, tail in tails.items()]
+        self._nothing_clear = [0] * len(self._firsts)
         search = re.compile("|".join([first.regex for first in self._firsts]) or "(?!)", re.DOTALL).search
         unfinished = prefixes(literals)
         self.in_reasoning = Wait(search, 0, ReasoningDelta, unfinished)
@@ -143,17 +156,16 @@ class ProseMarkers(Markers):
         A long text is searched for each first character in turn, which is far quicker. `clear` starts empty for each
         text, and remembers how far each of those is known to start no marker.
         """
-        firsts, search = self._firsts, self.in_answer.wake
-        is_short = len(text) - pos < _FAR
-        match = search(text, pos) if is_short else search(text, pos, pos + _NEAR)
-        if match is not None or is_short:
+        firsts = self._firsts
+        if len(text) - pos < _FAR:
+            match = self.in_answer.wake(text, pos) if pos < len(text) else None
             return -1 if match is None else match.start()
         if not clear:
-            clear.extend([0] * len(firsts))
+            clear.extend(self._nothing_clear)
         while pos < len(text):  # in strides, so that a character that never comes is not looked for to the very end
             found = stop = min(pos + _STRIDE, len(text))
             for index, first in enumerate(firsts):
-                if clear[index] < found:
+                if pos < found and clear[index] < found:
                     at = text.find(first.character, pos if pos > clear[index] else clear[index], found)
                     found = clear[index] = found if at < 0 else first.find(text, at, found)
             if found < stop:

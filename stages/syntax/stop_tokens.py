@@ -16,11 +16,14 @@ class StopTokens:
         self.tokens: tuple[str, ...] = tuple(sorted({*tokens, *_PADDING}, key=lambda token: (-len(token), token)))
         self.starts = "|".join(starts(self.tokens, 4).values())  # a regular expression
         self._find_start = re.compile(self.starts).search
-        self._longest = len(self.tokens[0])
+        self._longest, self._shortest = len(self.tokens[0]), len(self.tokens[-1])
+        self._endings = frozenset([token[-self._shortest :] for token in self.tokens])
         self._beginnings = prefixes(self.tokens).union(self.tokens)
 
-    def may_end(self, text: str) -> bool:
-        """False if the text is sure to end in neither a token nor the start of one."""
+    def may_end(self, text: str, finished: bool) -> bool:
+        """False if the text is sure to end in no token, nor in the start of one that more text could finish."""
+        if finished:
+            return text.rstrip()[-self._shortest :] in self._endings
         return self._find_start(text, len(text.rstrip()) - self._longest) is not None
 
     def last(self, text: str) -> int:
