@@ -24,6 +24,7 @@ MODULES = [
     "pipeline/tokens/vocabulary.py",
     "stages/base.py",
     "stages/deferral/_[!_]*.py",
+    "stages/ids.py",
     "stages/mentions.py",
     "stages/merger.py",
     "stages/options.py",

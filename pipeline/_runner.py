@@ -108,21 +108,24 @@ class Runner:
 
     def _through_lanes(self, items: list[Any]) -> list[Any]:
         """Each item goes through its own lane, if it has one. The finish goes through all."""
-        plan, stages = self.plan, self.stages
+        plan = self.plan
         out: list[Any] = []
         for item in items:
-            kind = type(item)
-            if kind is Finish:
-                alone = [item]
-                return join_lanes([out], item, [feed_through(lane, stages, alone) for lane in plan.lanes])
-            lane = (plan.routes.get(kind) or plan.route_of(kind)).lane
-            if not lane:
-                out.append(item)
-            elif len(lane) == 1 and kind not in stages[lane[0]].skips:
-                stages[lane[0]].put(item, out)
-            else:
-                out.extend(feed_through(lane, stages, [item]))
+            if (kind := type(item)) is Finish:
+                flushed: list[Any] = []
+                for lane in plan.lanes:
+                    self._through(lane, item, flushed)
+                return join_lanes([out], item, [flushed])
+            self._through((plan.routes.get(kind) or plan.route_of(kind)).lane, item, out)
         return out
+
+    def _through(self, lane: list[int], item: Any, out: list[Any]) -> None:
+        if len(lane) > 1:
+            out.extend(feed_through(lane, self.stages, [item]))
+        elif lane and type(item) not in (stage := self.stages[lane[0]]).skips:
+            stage.put(item, out)
+        else:
+            out.append(item)
 
     def _checked(self, delta: Any) -> Any:
         if self._was_told:

@@ -143,7 +143,7 @@ _DEEPEST: Final = 16
 def open_marks(line: str) -> list[str]:
     """The marks that would close the quotations which this line leaves open, the innermost last."""
     expected: list[str] = []
-    if _MARK.search(line) is not None:
+    if line and _MARK.search(line) is not None:
         _follow(
             f" {line.lstrip().lstrip('`') if line.lstrip().startswith('```') else line}<", expected
         )  # that is a fence

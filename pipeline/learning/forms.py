@@ -33,8 +33,8 @@ from pipeline.learning.sentinels import AN_ID, ANYTHING, FIELDS, NAME
 from pipeline.learning.turn import Turn
 from stages.dialects import Call, Elements, Form, JsonObject, Keywords, Nothing, Tagged
 from stages.dialects.bodies import Body
-from stages.dialects.declaration import random_id
 from stages.dialects.mistral import nine_characters
+from stages.ids import random_id
 
 
 class Layout(NamedTuple):

@@ -47,8 +47,6 @@ _GENERATION = re.compile(r"(\{%[-+]?\s*)(end)?generation(?=\s*[-+]?%\})")  # tra
 
 def _size(value: object) -> int:
     """About the length of the value as text. What it holds twice counts twice, and counting stops past the limit."""
-    if isinstance(value, str):
-        return len(value)
     size, waiting = 0, [value]
     while waiting and size <= LARGEST:
         each = waiting.pop()
@@ -90,7 +88,7 @@ class Meter:
         """Charges for a new value, and returns it."""
         if isinstance(value, GeneratorType):  # a lazy filter: its work is done now, where it is counted
             return iter(self.built(list(self.looped(value))))
-        size = _size(value)
+        size = len(value) if type(value) is str else _size(value)
         self._spent += _STEP + size
         if size > LARGEST:
             raise Runaway(f"it grows without end, and builds a value of over {LARGEST:,} characters")
@@ -128,12 +126,12 @@ class _Metering(NodeTransformer):
         if isinstance(node, nodes.For):
             node.iter = self._through("looped", node.iter)
         if isinstance(node, nodes.Concat):
-            return self._through("joined", nodes.List(node.nodes, lineno=node.lineno))
+            return self._through("joined", nodes.List(node.nodes, lineno=node.lineno, environment=node.environment))
         builds = isinstance(node, (nodes.List, nodes.Dict, nodes.Tuple))
         return self._through("built", node) if builds and getattr(node, "ctx", "load") == "load" else node
 
     def _through(self, name: str, node: nodes.Node) -> nodes.Filter:
-        return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)
+        return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno, environment=node.environment)
 
 
 class _Namespace(Namespace):
@@ -188,7 +186,7 @@ class Template:
         self.source, jinja = source, _Jinja(Meter())
         try:
             tree = jinja.parse(_GENERATION.sub(r"\1\2with", source.removeprefix("\ufeff")))
-            self._compiled = jinja.from_string(_Metering().visit(tree).set_environment(jinja))
+            self._compiled = jinja.from_string(_Metering().visit(tree))
         except TemplateSyntaxError as error:
             raise Refused(f"it is not valid Jinja: line {error.lineno}: {error.message}") from None
         except (RecursionError, SyntaxError, ValueError) as error:  # Python's own limits

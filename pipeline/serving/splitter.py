@@ -25,7 +25,6 @@ from pipeline.serving.chunks import READ_FIELDS, Bound, NotChat, Part, Piece, Ro
 from pipeline.serving.serial import Json, dumps, loads, present
 from pipeline.serving.updates import CallEvent, Extra, Update, completes_a_call, merge
 from stages.dialects import DIALECTS
-from stages.dialects.declaration import random_id
 from stages.events import (
     CallAborted,
     CallDelta,
@@ -39,6 +38,7 @@ from stages.events import (
     Step,
     ToolCall,
 )
+from stages.ids import random_id
 from stages.items import Finish, Reason
 from stages.keywords import OptionArguments
 from stages.mentions import Quotable

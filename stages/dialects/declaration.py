@@ -4,7 +4,6 @@ Markers are templates. A space stands for any blanks or none, `{name}` and its l
 optional `:word`, and `{{` for a brace.
 """
 
-import os
 import re
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
@@ -14,10 +13,7 @@ from attrs.validators import deep_iterable, in_, instance_of, is_callable, min_l
 
 from stages.dialects._checks import holding, spellings
 from stages.dialects.bodies import Body, JsonObject
-
-
-def random_id() -> str:
-    return "call_" + os.urandom(12).hex()
+from stages.ids import random_id
 
 
 def _tuple_of(kind: type) -> Any:

@@ -209,7 +209,7 @@ class Shape:
         again = "" if form.plain else repeated("{0,3}", BLANKS, closer)
         return (
             maybe(BLANKS, named("end", end)),
-            maybe(BLANKS, maybe(",", BLANKS), named("list", "]")) if form.brackets else maybe(named("list", one_of())),
+            maybe(BLANKS, maybe(",", BLANKS), named("list", "]")) if form.brackets else as_is("(?P<list>){0}"),
             one_of(
                 (named("junk", junk), BLANKS, named("closer", closer), named("again", again)),
                 (named("surplus", repeated("{0,4}", BLANKS, surplus)),),

@@ -43,13 +43,18 @@ def prefixes(literals: Iterable[str]) -> frozenset[str]:
     return frozenset([literal[:length] for literal in literals for length in range(1, len(literal))])
 
 
+def _never(match: Callable[[str], Any], before: str) -> str:
+    """The ASCII characters with which a loose expression cannot go on."""
+    return "".join([each for each in map(chr, range(128)) if match(before + each) is None])
+
+
 class _First:
     """A character that markers start with, and what must follow it."""
 
     def __init__(self, character: str, regex: str) -> None:
-        self.character, self.regex = character, regex
+        self.character = character
         self._match = re.compile(regex, re.DOTALL).match
-        self._never = "".join([each for each in map(chr, range(128)) if self._match(character + each) is None])
+        self._never = _never(self._match, character)
         self._seen: dict[str, bool] = {}  # whether it could start one, by the character before it and the two after
 
     def find(self, text: str, pos: int, stop: int) -> int:
@@ -92,6 +97,7 @@ class Markers:
             for shorter in dict.fromkeys([start[:1], ""]):
                 leads += [lead for lead in self._by_start.get(shorter, []) if shorter != start and lead not in leads]
         self._by_nothing = self._by_start.get("", [])
+        self._no_start = _never(self._choice(self._by_nothing[0]).regex(False).match, "") if self._by_nothing else ""
         self._prefixes = prefixes(self.leads)
         self._longest = len(self.leads[0]) if self.leads else 0
         self._in_lead = Wait(self._has_left_lead, ALL_UNREAD)
@@ -102,7 +108,7 @@ class Markers:
             return self._in_lead
         by_start, ahead = self._by_start, text[pos : pos + self._longest]
         for lead in by_start.get(ahead[:_DEPTH]) or by_start.get(text[pos]) or self._by_nothing:
-            if ahead.startswith(lead.text):
+            if ahead.startswith(lead.text) if lead.text else text[pos] not in self._no_start:
                 return lead.choice or self._choice(lead)
         return None
 
@@ -132,9 +138,10 @@ class ProseMarkers(Markers):
         for lead in [lead for lead in self.leads if len(lead) < _DEPTH]:
             for _, pattern in self.options(lead):
                 tails.setdefault(lead[0], {})[anonymous(lead_of(pattern)[1:], *pattern[1:_PARTS]).loose] = None
-        self._firsts = [_First(first, f"{re.escape(first)}(?:{'|'.join(tail)})") for first, tail in tails.items()]
+        regexes = {first: f"{re.escape(first)}(?:{'|'.join(tail)})" for first, tail in tails.items()}
+        self._firsts = [_First(first, regexes[first]) for first in dict.fromkeys([lead[0] for lead in self.leads])]
         self._nothing_clear = [0] * len(self._firsts)
-        search = re.compile("|".join([first.regex for first in self._firsts]) or "(?!)", re.DOTALL).search
+        search = re.compile("|".join(regexes.values()) or "(?!)", re.DOTALL).search
         unfinished = prefixes(literals)
         self.in_reasoning = Wait(search, 0, ReasoningDelta, unfinished)
         self.in_answer = Wait(search, 0, ContentDelta, unfinished)

@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 import sysconfig
 from collections import Counter
 from pathlib import Path
@@ -49,6 +51,25 @@ def test_deferral_holds_in_every_dialect(name):
 )
 def test_ids_are_what_the_family_needs(text, shape):
     assert re.fullmatch(shape, pipeline.parse(text, tools=TOOLS).tool_calls[0].id)
+
+
+FORKING = """
+import os, random, pipeline
+tools = [{"type": "function", "function": {"name": "f"}}]
+child = os.fork()
+for _ in range(2):
+    random.seed(0)
+    message = pipeline.parse('<tool_call>{"name": "f", "arguments": {}}</tool_call>', tools=tools)
+    os.write(1, message.tool_calls[0].id.encode() + b" ")
+if child:
+    os.wait()
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it cannot fork")
+def test_no_id_is_repeated_by_a_forked_worker_or_a_seeded_program():
+    ids = subprocess.run([sys.executable, "-c", FORKING], capture_output=True, check=True).stdout.split()
+    assert len(set(ids)) == 4
 
 
 @pytest.mark.parametrize("name", STYLES)
