@@ -54,7 +54,7 @@ def tool(name: str, properties: Mapping[str, Mapping[str, Any]]) -> dict[str, An
     return {"type": "function", "function": {"name": name, "description": "A tool.", "parameters": parameters}}
 
 
-_TOOLS = [tool(NAME, {KEY: {"type": "string"}, OTHER_KEY: {"type": "string"}, NUMBER_KEY: {"type": "integer"}})]
+_TOOLS = [tool(NAME, {KEY: {"type": "string"}})]  # small, because each rendering writes it out again
 
 
 @frozen

@@ -48,15 +48,18 @@ _GENERATION = re.compile(r"(\{%[-+]?\s*)(end)?generation(?=\s*[-+]?%\})")  # tra
 def _size(value: object) -> int:
     """About the length of the value as text. What it holds twice counts twice, and counting stops past the limit."""
     size, waiting = 0, [value]
-    while waiting and size <= LARGEST:
-        each = waiting.pop()
-        if isinstance(each, (str, bytes)):
+    for each in waiting:
+        if type(each) is str:
+            size += len(each)
+        elif isinstance(each, _CONTAINERS):
+            size += _ITEM * len(each)
+            if size > LARGEST:
+                break
+            waiting += [*each, *each.values()] if isinstance(each, dict) else each
+        elif isinstance(each, (str, bytes)):
             size += len(each)
         elif isinstance(each, int):
             size += each.bit_length()
-        elif isinstance(each, _CONTAINERS):
-            size += _ITEM * len(each)
-            waiting += [*each, *each.values()] if isinstance(each, dict) else each
     return size
 
 
@@ -83,16 +86,20 @@ class Meter:
 
     def __init__(self) -> None:
         self._spent, self._deadline = 0, time.thread_time() + _SECONDS
+        self._earliest = time.monotonic() + _SECONDS  # the thread's clock is slow to read, and cannot run out before
 
     def built(self, value: Any) -> Any:
         """Charges for a new value, and returns it."""
-        if isinstance(value, GeneratorType):  # a lazy filter: its work is done now, where it is counted
+        if type(value) is str:
+            size = len(value)
+        elif isinstance(value, GeneratorType):  # a lazy filter: its work is done now, where it is counted
             return iter(self.built(list(self.looped(value))))
-        size = len(value) if type(value) is str else _size(value)
+        else:
+            size = _size(value)
         self._spent += _STEP + size
         if size > LARGEST:
             raise Runaway(f"it grows without end, and builds a value of over {LARGEST:,} characters")
-        if self._spent > _BUDGET or time.thread_time() > self._deadline:
+        if self._spent > _BUDGET or (time.monotonic() > self._earliest and time.thread_time() > self._deadline):
             raise Runaway("it loops without end, or does far more work than a chat template needs")
         return value
 
@@ -168,12 +175,12 @@ class _Jinja(SandboxedEnvironment):
         return self._meter.built(super().call_binop(context, operator, left, right))
 
     def call(self, context: Context, function: Any, /, *arguments: Any, **options: Any) -> Any:
-        if isinstance(function, Macro):  # it is charged on the way in too, because it may never return
+        if isinstance(function, Macro):  # it may never return, so it pays now. Its result goes through `joined`.
             self._meter.built("")
-        else:
-            method = getattr(function, "__wrapped__", function)  # the sandbox wraps `str.format`
-            given = [value for key, value in options.items() if not key.startswith("_")]
-            self._meter.foresee(getattr(method, "__name__", ""), getattr(method, "__self__", ""), *arguments, *given)
+            return context.call(function, *arguments, **options)
+        method = getattr(function, "__wrapped__", function)  # the sandbox wraps `str.format`
+        given = [value for key, value in options.items() if not key.startswith("_")]
+        self._meter.foresee(getattr(method, "__name__", ""), getattr(method, "__self__", ""), *arguments, *given)
         return self._meter.built(super().call(context, function, *arguments, **options))
 
 

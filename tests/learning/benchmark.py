@@ -4,6 +4,7 @@ It needs the templates of `tests/formats/run-templates`. Each is timed once, as 
 template has loaded Jinja.
 """
 
+import gc
 import statistics
 import time
 from contextlib import suppress
@@ -15,6 +16,7 @@ from tests.learning.test_sandbox import GROWS, LOOPS
 
 
 def milliseconds(source):
+    gc.collect()  # what the templates before it left, which a server would not have
     start = time.process_time()
     with suppress(ValueError):
         learn(source)
