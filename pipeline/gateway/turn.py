@@ -221,12 +221,13 @@ class Turn:
         if self.has_sent_a_call or not self._retries:
             self.plan, self.failure = None, self._given_up(loss)
             return True
-        self._retries -= 1
+        is_seen = not self._failed or any(note.raw or note.tool for note in self._failed)
+        if is_seen or self.losses:  # the attempt after a first one that was thrown away may only show what went wrong
+            self._retries -= 1
         self.losses.append(loss)
         self.notes.append("retried")
         if self._failed:
             tool = "" if self._request.constrained and not self._is_trial else self._own_tool()
-            is_seen = any(note.raw or note.tool for note in self._failed)
             self.plan = Plan(tool, is_seen and not tool, self._is_trial and not tool, is_raw=not is_seen)
         return True
 

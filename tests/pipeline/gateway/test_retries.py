@@ -200,6 +200,15 @@ async def test_a_call_that_the_server_swallowed_is_known_by_its_tokens(autojump_
         assert (await client.chat()).summary() == ("", "", IN_PARIS, "tool_calls")
 
 
+async def test_a_first_attempt_that_was_swallowed_uses_up_no_retry(autojump_clock):
+    nothing = [chunk("stop", content=""), usage() | {"usage": {"completion_tokens": 30}}, DONE]
+    server = in_turn("ollama", nothing, says(BROKEN), says(PARIS), thinks=False)
+    async with gateway_to(server) as client:
+        assert (await client.chat()).summary() == ("", "", IN_PARIS, "tool_calls")
+    async with gateway_to(Server("ollama", nothing, thinks=False)) as client:
+        assert (await client.chat()).status == 502
+
+
 @pytest.mark.parametrize("kind", KINDS)
 async def test_text_that_was_sent_is_not_sent_again(kind, autojump_clock):
     server = in_turn(kind, says(f"One moment.\n{BROKEN}"), says(f"One moment.\n{PARIS}"), thinks=False)
