@@ -125,14 +125,15 @@ class Gateway:
         await exchange.respond(200, self._metrics.exposition(), kind=self._metrics.content_type)
 
     async def _count(self, exchange: Exchange, body: bytes) -> None:
-        request = replace(await aside(len(body) > LARGE, lambda: wire.read_messages(decoded(body))), size=len(body))
+        said = await aside(is_large := len(body) > LARGE, partial(decoded, body, self._settings.max_body))
+        request = replace(await aside(is_large, partial(wire.read_messages, said)), size=len(body))
         count, exact = await self._shared.asker.count(request, forwarded(exchange.headers))
         how = (b"x-unbraid-count", b"exact" if exact else b"estimate")
         await exchange.respond(200, dumps({"input_tokens": count}), [how])
 
     async def _complete(self, protocol: wire.Protocol, exchange: Exchange, body: bytes) -> None:
         settings, is_large = self._settings, len(body) > LARGE
-        said = await aside(is_large, partial(decoded, body))
+        said = await aside(is_large, partial(decoded, body, settings.max_body))
         request, reply = await aside(is_large, partial(protocol.read, said, settings.reasoning_field))
         # Tokens would show a client what has been taken out of the text.
         fields = without(request.fields, *_ASK_FOR_TOKENS) if settings.screens else request.fields

@@ -5,6 +5,7 @@ One call into C cannot be interrupted. So a body's size in values is checked fir
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from pipeline.gateway.failure import Failure
@@ -14,17 +15,19 @@ MOST_VALUES = 200_000  # several times those of a conversation that fills a mill
 MOST_FIELDS = 1000  # at its top, which are copied again and again
 HUGE = 2**22  # bytes of a body that would take too long to decode, encode or copy in one go
 _SLICE = 2**16
+_WIDE = re.compile(r"[^\x00-\xff]")
+_MEDIA = ("url", "image_url", "data", "file_data")  # the fields that hold base64
 _LEVELS = 6  # from the top of a body down to the URL of an image
 # A string can be cut before an escape, unless that splits a surrogate pair, or before a character that is in no escape.
 _CUT = re.compile(rb"\\(?!u[dD][c-fC-F])|(?<!\\u[dD][89abAB]..)\\|(?<=[^\\]{5})[^\\\x80-\xbf]")
 
 
-def decoded(body: bytes) -> Any:
-    """Raises `Failure`."""
+def decoded(body: bytes, most_bytes: int) -> Any:
+    """Raises `Failure`. The text of a huge body must fit in `most_bytes` of memory."""
     if len(body) > MOST_VALUES and _has_too_many_values(body):
         raise Failure(413, f"the request's body has more than {MOST_VALUES} JSON values")
     try:
-        value = _loads_in_pieces(body) if len(body) > HUGE else loads(body)
+        value = _loads_in_pieces(body, most_bytes) if len(body) > HUGE else loads(body)
     except ValueError as error:
         raise Failure(400, f"the body is not JSON: {error}", cause="the body is not JSON") from None
     if isinstance(value, dict) and len(value) > MOST_FIELDS:
@@ -62,29 +65,41 @@ def _parts(value: Any, levels: int) -> Iterator[bytes]:
         yield dumps(value)
 
 
-def _loads_in_pieces(body: bytes) -> Any:
+def _loads_in_pieces(body: bytes, most_bytes: int) -> Any:
     """Each string is decoded on its own. In the JSON that is left, its number stands for it."""
     masked, at = b"".join(_masked(body)), 0
     rest: list[bytes] = []
-    strings: list[str] = []
+    strings: list[list[str]] = []
     while (start := masked.find(b'"', at)) >= 0:
         if (end := masked.find(b'"', start + 1)) < 0:
             raise ValueError("a string never ends")
         rest.append(b'%b"%d"' % (body[at:start], len(strings)))
-        strings.append("".join([loads(b'"%b"' % body[a:b]) for a, b in _cuts(masked, start + 1, end)]))
+        strings.append([loads(b'"%b"' % body[a:b]) for a, b in _cuts(masked, start + 1, end)])
         at = end + 1
+    _check_width(strings, most_bytes // 4)
 
     def filled(value: Any) -> Any:
         if isinstance(value, dict):
             return {filled(name): filled(each) for name, each in value.items()}
         if isinstance(value, list):
             return [filled(each) for each in value]
-        return strings[int(value)] if isinstance(value, str) else value
+        return "".join(strings[int(value)]) if isinstance(value, str) else value
 
     try:
         return filled(loads(b"".join([*rest, body[at:]])))
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+
+
+def _check_width(strings: list[list[str]], most: int) -> None:
+    """One emoji makes Python keep a whole text at four bytes a character, and any two texts may be joined later."""
+    texts = [piece for name, pieces in pairwise([[""], *strings]) if not _is_media(name[0], pieces) for piece in pieces]
+    if sum(map(len, texts)) > most and any(not piece.isascii() and _WIDE.search(piece) for piece in texts):
+        raise Failure(413, f"the request's text has more than {most} characters, and they are not all Latin-1")
+
+
+def _is_media(name: str, pieces: list[str]) -> bool:
+    return name in _MEDIA and " " not in pieces[0] and all(map(str.isascii, pieces))
 
 
 def _cuts(masked: bytes, start: int, end: int) -> Iterator[tuple[int, int]]:

@@ -1,4 +1,4 @@
-"""Requests and replies that could hold up every other stream. All are constructed, and within the gateway's limits."""
+"""Requests and replies that could hold up every other stream. All are constructed, and fit in a body."""
 
 from attrs import Factory, frozen
 
@@ -12,6 +12,7 @@ class Burden:
     fields: dict  # of the request
     deltas: list = Factory(lambda: [{"content": "Hm.</think>OK"}])  # of the reply, which comes all at once
     route: str = "chat/completions"
+    sign: bytes = b"[DONE]"  # of the right reply
 
 
 def _tool(name, properties):
@@ -48,11 +49,14 @@ def burdens(salt):
         ),
         "128 choices with 128 tools": Burden({"tools": many, "n": 128}),
         "a conversation of 4 MB": Burden(_said(*[_TEXT * 70] * 1001) | {"tools": [TOOL]}),
-        "the same in Messages": Burden(_said(*[_TEXT * 70] * 1001) | {"max_tokens": 9}, route="messages"),
+        "the same in Messages": Burden(
+            _said(*[_TEXT * 70] * 1001) | {"max_tokens": 9}, route="messages", sign=b"message_stop"
+        ),
         "60,000 messages": Burden(_said(*["Hi"] * 60_001) | {"tools": [TOOL]}),
         "an image of 30 MB": Burden(_said([image])),
         "a text of 28 MB": Burden(_said(_TEXT * 420_000) | {"tools": [TOOL]}),
-        "the same with an emoji": Burden(_said(_TEXT * 420_000 + "😀") | {"tools": [TOOL]}),
+        "the same with an emoji, refused": Burden(_said(_TEXT * 420_000 + "😀"), sign=b"not all Latin-1"),
+        "8 million characters with an emoji": Burden(_said(_TEXT * 139_000 + "😀") | {"tools": [TOOL]}),
         "a conversation of 28 MB": Burden(_said(*[_TEXT * 70] * 6001) | {"tools": [TOOL]}),
         "a server's call in 20,000 fragments": Burden(
             {"tools": [TOOL]}, list(map(_fragment, ['{"text": "', *["a word}{"] * 20_000, '"}']))

@@ -135,7 +135,7 @@ async def longest_wait(proxy, upstream, burden):
         began = trio.current_time()
         async with await post(proxy.port, body, burden.route) as stream:
             reply = b"".join([part async for part in stream])
-        assert b"[DONE]" in reply or b"message_stop" in reply, reply[-300:]
+        assert burden.sign in reply, reply[-300:]
         took.append(trio.current_time() - began)
 
     async with trio.open_nursery() as nursery:

@@ -117,11 +117,11 @@ def test_a_body_with_too_many_values():
     def body(**fields):
         return {"messages": [{"role": "user", "content": '\\",[{' * MOST_VALUES}], **fields}
 
-    assert decoded(json.dumps(body(a=[0] * (MOST_VALUES - 9))).encode())["messages"] == body()["messages"]
+    assert decoded(json.dumps(body(a=[0] * (MOST_VALUES - 9))).encode(), 2**25)["messages"] == body()["messages"]
     with pytest.raises(Failure, match=f"more than {MOST_VALUES} JSON values"):
-        decoded(json.dumps(body(a=[0] * MOST_VALUES)).encode())
+        decoded(json.dumps(body(a=[0] * MOST_VALUES)).encode(), 2**25)
     with pytest.raises(Failure, match="more than 1000 fields"):
-        decoded(json.dumps(dict.fromkeys(range(1001))).encode())
+        decoded(json.dumps(dict.fromkeys(range(1001))).encode(), 2**25)
 
 
 async def test_a_redirect_is_not_followed(autojump_clock):
