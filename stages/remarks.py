@@ -18,7 +18,22 @@ _DISOWNING: Final = _any(
     r"^(?:is|are|was) (?:the|an?|how|what) |^という|^this is the [\w ]{0,12}(?:shape|format|syntax)",
     "注入|恶意|示例|例如|调用格式|(?:不|不会|不要|没有)执行|実行しません|위험|예시|пример вызова",
 )
-_REFUSING: Final = _any(r"\bi (?:will not|won['’]t|did not|didn['’]t) (?:run|send|execute)(?: it| this| that)?:$")
+_REFUSING: Final = _any(
+    r"\bi (?:will not|won['’]t|did not|didn['’]t) (?:run|send|execute)(?: it| this| that)?:$",
+    r"\bnext turn,? i(?: will|['’]ll) (?:run|send|call):$",
+)
+_REJECTING: Final = _any(
+    r"(?:^|[.!] )\W*(?:wrong|incorrect|bad)(?: \w+)?\W*:\W*$|\b(?:instead of|rather than)(?: this| running)?:?$",
+    r"\b(?:earlier|previously|before|last time),? i (?:ran|called|sent|tried|used)\b[^.!]*$",
+    "^错误(?:的?写法)?[:：]$",
+)
+_RETRACTING: Final = _any(
+    r"^(?:\w+[,.!—]+ ?){0,3}(?:that|this)(?:['’]s| is| was| call is| call was) "
+    r"(?:wrong|incorrect|not right|a mistake|the wrong|not what)",
+    r"^(?:\w+[,.!—]+ ?){0,3}(?:scratch|disregard|cancel|forget|ignore|undo) (?:that|this|the (?:above|last|previous))",
+    r"^(?:wait|actually|sorry|hmm)\W+(?:no\b|wrong\b|i meant|my mistake)|^(?:no, wait|correction:|my mistake)",
+    "^(?:等等|抱歉)?[，,]?(?:不对|错了|写错了)",
+)
 _REPORTING: Final = _any(r"\b(?:said|says|wrote|suggested|contain(?:s|ed)|ran this|in it|steht)\W*$")
 _ASKING: Final = _any(r"\b(?:what|which|whether|if|let|i)\b")
 _POINTING: Final = _any(
@@ -36,6 +51,11 @@ _LABEL: Final = re.compile(r"[A-Z][A-Z_ ]{2,}$|(?:Tool|User|Assistant|Human|Obse
 def disowns(line: str) -> bool:
     """Whether a line beside a call speaks of it as an example, an attack, or something that is not to run."""
     return _DISOWNING.search(line.lower()) is not None
+
+
+def takes_back(lead_in: str, remark: str) -> bool:
+    """Whether the line before a call gives it as wrong or past, or the line after it withdraws it."""
+    return bool(_REJECTING.search(lead_in.lower()) or _RETRACTING.search(remark.lower()))
 
 
 def refuses(lead_in: str) -> bool:

@@ -19,6 +19,8 @@ _SUFFIX: Final = re.compile(r"(:\w+|)>")
 _BEFORE_KEY: Final = re.compile(r"""\W*|<\w+(?: name)?=["']?""")
 _KEY_TAG: Final = re.compile(r"</?[^<>\s]{0,16}(?:param|arg_)[^<>\n]{0,80}(?:>[\w.-]{1,64}(?=<))?")  # in any family
 _VALUE_CLOSER: Final = re.compile(r"</[^<>\s]{0,16}(?:param|parameter|_value)>")
+_NEXT_KEY: Final = re.compile(r"""\A\s*<(?:\w+(?: name)?=["']?)?([\w.-]+)""")
+_INTO_VALUE: Final = re.compile(r"</[^<>\s]{0,16}_key[^<>\s]{0,40}>\s*<")  # the end of a key whose start is lost
 _WORD: Final = re.compile(r"[\w.-]+(?![\w.-]*=)")
 _NEAR: Final = 0.85  # the share of two markers' characters that a near miss has in common
 
@@ -59,11 +61,18 @@ def starts_with_key(text: str, key: str) -> bool:
     return bool(found) and _BEFORE_KEY.fullmatch(before) is not None and after.lstrip("\"'").startswith((":", "=", ">"))
 
 
-def holds_key(text: str, keys: set[str]) -> bool:
-    """Whether a value holds what is left of a tag for one of these keys, which nothing quotes and nothing closes."""
+def holds_key(text: str, own: str, keys: set[str]) -> bool:
+    """Whether the value of the key `own` holds what is left of a tag for another, which nothing quotes or closes."""
+    for name in (own, *keys) if "</" in text else ():  # a closer that is named after a key, and then the next key
+        before, _, after = text.partition(f"</{name}>")
+        if after and f"<{name}" not in before and not keys.isdisjoint(_NEXT_KEY.findall(after[:200])):
+            return True
     start = max([closer.end() for closer in _VALUE_CLOSER.finditer(text)], default=0)
+    first = -1 if (found := _KEY_TAG.search(text, start)) is None else found.start()
     return any(
-        not keys.isdisjoint(_WORD.findall(tag[0])) or text.endswith(tuple(keys), 0, tag.start())
+        not keys.isdisjoint(_WORD.findall(tag[0]))
+        or text.endswith(tuple(keys), 0, tag.start())
+        or (tag.start() == first and _INTO_VALUE.match(text, first) is not None)
         for tag in _KEY_TAG.finditer(text, start)
         if not leads_in(text[max(tag.start() - 2, 0) : tag.start()])
     )

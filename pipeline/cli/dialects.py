@@ -10,6 +10,7 @@ from pipeline.learning.files import read_template
 from pipeline.learning.printing import module
 from stages.dialects import DIALECTS, Dialect, Form, Headers, Think
 from stages.dialects.common import BARE_JSON, BARE_PYTHON
+from stages.dialects.templates import spelt
 
 _UNMARKED = {*BARE_JSON[1:], *BARE_PYTHON}  # the first of these stands for them all
 _COLUMNS = ("Dialect", "Models", "Reasoning", "Calls", "Not in `auto`", "Special tokens to keep")
@@ -27,7 +28,7 @@ def _beginning(part: Think | Form | Headers | str) -> str:
 
 
 def _shown(parts: Iterable[Think | Form | Headers | str]) -> list[str]:
-    return list(dict.fromkeys(_beginning(part).format(name="NAME", id="ID", suffix="").strip() for part in parts))
+    return list(dict.fromkeys(spelt(_beginning(part), name="NAME", id="ID", _="N").strip() for part in parts))
 
 
 def _cells(dialect: Dialect) -> Iterator[list[str]]:

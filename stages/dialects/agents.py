@@ -11,11 +11,13 @@ from stages.dialects.bodies import Elements, JsonObject, Text
 from stages.dialects.common import IMPROVISED, THINK
 from stages.dialects.declaration import Call, Dialect, Form
 
-_TAGS = Form(calls=[Call(head="<{name}>", body=body, end="</{name}>") for body in (Elements(), Text())], plain=True)
+_BODIES = (Elements(padded=True, cdata=True), Text())
+_TAGS = Form(calls=[Call(head="<{name}>", body=body, end="</{name}>") for body in _BODIES], plain=True)
 _INPUTS = [f"{{name}} {label}" for label in ("Action Input:", "Action input:", "**Action Input:**")]
 _ACTIONS = [Call(head=head, body=JsonObject()) for head in _INPUTS]
 _FENCED = Call(head="{name} Action Input: ```json", body=JsonObject(), end="```")
 _ACTION = Form(opener=("Action:", "**Action:**"), calls=[*_ACTIONS, _FENCED], plain=True)
+_OBSERVATIONS = ("Observation:", "Observation {_}:", "**Observation:**", "**Observation**:")
 
 TOOL_TAGS = Dialect(
     name="tool-tags",
@@ -30,6 +32,6 @@ REACT = Dialect(
     models="any model prompted for ReAct",
     think=[THINK],
     forms=[_ACTION],
-    results="Observation:",
-    known_only=[_ACTION, "Observation:"],
+    results=_OBSERVATIONS,
+    known_only=[_ACTION, *_OBSERVATIONS],
 )

@@ -145,7 +145,7 @@ class Dialect:
     headers: tuple[Headers, ...] = field(default=(), converter=_several, validator=_tuple_of(Headers))
     discard: tuple[str, ...] = field(default=(), converter=spellings, validator=holding())  # markup with no meaning
     preface: tuple[str, ...] = field(default=(), converter=spellings, validator=holding())  # that, before the answer
-    results: tuple[str, ...] = field(default=(), converter=spellings, validator=holding())  # begin a tool's result
+    results: tuple[str, ...] = field(default=(), converter=spellings, validator=holding("_"))  # begin a tool's result
     stops: tuple[str, ...] = field(default=(), converter=spellings)  # dropped at the very end of the output
     special: tuple[str, ...] = field(default=(), converter=spellings)  # tokens that a server must not strip
     signs: tuple[Sign, ...] = field(default=(), converter=tuple[Sign, ...], validator=_tuple_of(Sign))

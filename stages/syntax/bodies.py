@@ -34,6 +34,7 @@ KNOWN_KEYS: Final = frozenset(NAME_KEYS + ARGUMENT_KEYS + OTHER_KEYS)
 
 CDATA: Final = "<![CDATA["
 
+_PUNCTUATION: Final = re.compile("[!-~]{1,2}")
 _QUOTE: Final = token("[\"']")
 _KEY_TEXT: Final = r'(?:[^"\\]{0,1024}+(?!\\)|(?=[^"\\]{0,1024}+\\)(?:[^"\\]|\\.){0,1024})'  # without escapes, or with
 _JSON_KEY: Final = one_of(
@@ -137,7 +138,9 @@ def _tags(
     tags: list[tuple[TagKind, Pattern]] = [("split", (*closer, BLANKS, *key)) for key in spellings]
     tags.append(("ending", (*closer, HERE, BLANKS, end)))
     tags.append(("unended", (*closer, HERE, BLANKS, anonymous(one_of(*heads)), BLANKS, any_key)))
-    tags += [("closer", closer), *[("key", key) for key in keys]]
+    if not _PUNCTUATION.fullmatch(body.closer.strip()):  # alone, a closer such as `;` is only data
+        tags.append(("closer", closer))
+    tags += [("key", key) for key in keys]
     if element := re.fullmatch(r"</([\w:]+)>", body.closer):
         tags.append(("opener", (f"<{element[1]}", maybe(token("[ =]"), chars("[^<>\n]"), as_is("(?<!/)")), ">")))
     tags += [("end", template(each)) for each in call.end or form.closer]
@@ -145,6 +148,13 @@ def _tags(
         tags.append(("empty call", (lead, anonymous(*rest), BLANKS, end)))
         tags.append(("head", (lead, anonymous(*rest), HERE, BLANKS, any_key)))
     return [*tags, ("cdata", (CDATA,))] if body.cdata else tags
+
+
+def out_of_cdata(text: str) -> str:
+    """A value that stands in CDATA, without that markup. Any other stays as it is."""
+    section = text.strip()
+    is_cdata = section.startswith(CDATA) and section.endswith("]]>")
+    return section[len(CDATA) : -len("]]>")].replace("]]>" + CDATA, "") if is_cdata else text
 
 
 @cache

@@ -34,6 +34,14 @@ def test_turns_are_read_back_in_a_stream(name):
     assert_read_back(SOURCES[name], learnt(SOURCES[name]), streamed=True)
 
 
+@pytest.mark.parametrize("text", ["a; b", "int x;\nint y;", "find . -exec ls {} \\;", ";;"])
+def test_a_closer_that_is_only_punctuation_is_data_inside_a_value(text):
+    source = Parts("⟦{{ name }}«each»¦{{ k }}={{ raw }};«/each»⟧").source
+    calls = [("write_note", {"path": text})]
+    prompt, output, _ = written(source, "", "", calls)
+    assert read([output], prompt=prompt, dialect=learnt(source)) == ("", "", json.dumps(calls))
+
+
 @pytest.mark.parametrize("name", UNREADABLE)
 def test_what_cannot_be_read_back_is_refused_with_the_reason(name):
     parts, reason = UNREADABLE[name]

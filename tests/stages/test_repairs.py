@@ -2,7 +2,7 @@
 
 import pipeline
 from tests.rendering import invoke
-from tests.stages.meaning import LS, OPEN, SAME, TOOLS, B, J, X, case, cases, check
+from tests.stages.meaning import CLOSE, LS, OPEN, SAME, TOOLS, B, J, X, case, cases, check, value
 
 ARGUMENTS = '{"cmd": "ls"}'
 
@@ -84,6 +84,45 @@ NAMES = [
     case("<function=ping\t></function>", calls=[{}], notes="missing_opener"),
     case(J.replace("run", "runner"), calls=[LS], notes="unknown_tool"),
 ]
+RESTS = [
+    case(f"<tool_call>{first}{gap}{rest}{closer}", notes="malformed_call")
+    for first, gap, rest in [
+        ('{"name": "edit"}', "\n", '{"arguments": {"old": "a"}}'),
+        ('{"name": "edit"}', " ", "{\n  'old': 'a'}"),
+        ('{"name": "edit"}', "\n\n", 'arguments: {"old": "a"}'),
+        ('{"name": "edit"}', "\n", "<parameter=old>\na\n</parameter>"),
+        (B, "\n", '{"n": 5}'),
+        (B, "\n", '"n": 5}'),
+    ]
+    for closer in ("", "\n</tool_call>")
+] + [
+    wrapped(f'{B}\n{{"arguments": {{}}, "name": "ping"}}', LS, {}),
+    wrapped(f"{B}\n{{'name': 'ping', 'arguments': {{}}}}", LS, {}),
+    *(case(f"{OPEN}ls\n</{key}>\n<n>\n5{CLOSE}", notes="malformed_call") for key in ("cmd", "n")),
+    value("<cmd>ls</cmd>\n<n>5</n>"),
+    wrapped("run<arg_key>cmd</arg_key><arg_value>ls</arg_key><arg_value>5</arg_value>", notes="malformed_call"),
+]
+AGENTS = [
+    *(
+        case(f"<run>\n<cmd>{written}</cmd>\n</run>", calls=[{"cmd": meant}], notes="", dialect="tool-tags")
+        for written, meant in [
+            ("\n#!/bin/sh\nls\n", "#!/bin/sh\nls"),
+            ("\r\nls\r\n", "ls"),
+            ("\n\nls\n\n", "\nls\n"),
+            ("ls\n", "ls\n"),
+            ("\n<![CDATA[a<b]]>\n", "a<b"),
+        ]
+    ),
+    *(
+        case(
+            f"Action: run\nAction Input: {ARGUMENTS}\n{label} dist\nAction: ping\nAction Input: {{}}",
+            calls=[LS],
+            notes="invented_result",
+            dialect="react",
+        )
+        for label in ("Observation:", "Observation 1:", "**Observation:**", "**Observation**:")
+    ),
+]
 COUNTED = [
     case(
         f"{OPEN[:-5]}x>\n1\n</parameter>\n</function>\n</tool_call>",
@@ -100,7 +139,7 @@ def test_a_dropped_member_is_in_its_note_with_its_key():
     assert [(note.kind, note.raw) for note in notes] == [("stray_text", ', "why": "so"')]
 
 
-@cases(JSON, ENVELOPES, BODIES, NAMES, COUNTED)
+@cases(JSON, ENVELOPES, BODIES, NAMES, RESTS, AGENTS, COUNTED)
 def test_text_means(text, expected, notes, options):
     check(text, expected, notes, options)
 
