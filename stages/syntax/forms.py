@@ -44,6 +44,7 @@ Follower: TypeAlias = Literal["call", "unreadable sibling", "end", "prose"]
 _NOT_AFTER_WORD: Final = as_is("(?<![0-9A-Za-z_].)")  # lets the search itself pass over a subscript
 _STILL_OPEN: Final = as_is("(?(2)(?!))(?(4)(?!))")  # neither the group "list" nor "closer" of `Shape._closing`
 _CLOSED: Final = as_is("(?(4)|(?!))")
+_NO_LIST: Final = as_is("(?P<list>){0}")  # never set, but it keeps the numbers of the groups that those two test
 _STRAY_CLOSER: Final = join("</", chars(r"[^<>\s]", 32), ">")
 _NOISE: Final = chars("[^<]", yields=True)
 _LONGEST_END: Final = 64  # of a marker with blanks or a suffix; a longer one ends a sleep only when the window slides
@@ -209,7 +210,7 @@ class Shape:
         again = "" if form.plain else repeated("{0,3}", BLANKS, closer)
         return (
             maybe(BLANKS, named("end", end)),
-            maybe(BLANKS, maybe(",", BLANKS), named("list", "]")) if form.brackets else as_is("(?P<list>){0}"),
+            maybe(BLANKS, maybe(",", BLANKS), named("list", "]")) if form.brackets else _NO_LIST,
             one_of(
                 (named("junk", junk), BLANKS, named("closer", closer), named("again", again)),
                 (named("surplus", repeated("{0,4}", BLANKS, surplus)),),
