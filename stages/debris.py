@@ -18,6 +18,7 @@ _TOKEN: Final = re.compile(r"(?<!`)(?:<[|｜][^<>\n]{1,60}>|\[[A-Z]+_[A-Z_]+\]|<
 _CALL_TAG: Final = re.compile(r"(?:\A|\n)<(?![^<>]*(?:res|out|/))[^<>\s]*(?:tool|call)[^<>\s]*>\s*\Z")
 _NAME: Final = re.compile(r"[^\W\d][\w.-]*")
 _BODY_END: Final = re.compile(r"(?:[})][)\]]*|\}<[^<>]+>|</[^<>]+>)(?<!\w\))\Z")
+# A name in what already ends like a call needs one sign beside it. In any other text it needs one on each side.
 _NAME_BESIDE_SIGN: Final = re.compile(r"""[.=\]>"]([\w-]+)|(?<![\w-])([\w-]++)\s?[{(\[<>"]""")
 _NAME_IN_MARKUP: Final = re.compile(
     r"""(?:[^\w\s`'"(.*/-] ?|="|": ?")([\w.-]{1,64})(?=\s*[<{]|"\s*[>\]}]|",\s*"|[^\w\s`'".,:;!?)*(/-])"""

@@ -12,3 +12,7 @@ if hasattr(os, "register_at_fork"):
 
 def random_id() -> str:
     return "call_" + _bits(96).to_bytes(12, "big").hex()
+
+
+def random_text(alphabet: str, length: int) -> str:
+    return "".join(_RANDOM.choices(alphabet, k=length))

@@ -98,6 +98,8 @@ def m3(tag, value, attributes="", prefix="]<]minimax[>["):
     if isinstance(value, (dict, list)):
         children = value.items() if isinstance(value, dict) else (("item", each) for each in value)
         value = "".join(m3(*child, prefix=prefix) for child in children)
+    elif not prefix and isinstance(value, str) and value.startswith("\n"):  # or that newline would be taken for markup
+        value = f"\n{value}\n"
     return f"{prefix}<{tag}{attributes}>{bare(value)}{prefix}</{tag}>"
 
 

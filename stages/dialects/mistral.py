@@ -4,7 +4,6 @@
 [TOOL_CALLS] [{"name": "ping", "arguments": {"host": "db1"}, "id": "k3Tq9ZxA1"}]
 """
 
-import secrets
 import string
 
 from attrs import evolve
@@ -12,11 +11,12 @@ from attrs import evolve
 from stages.dialects.bodies import JsonObject
 from stages.dialects.common import BARE_JSON, ENVELOPE, THINK
 from stages.dialects.declaration import Call, Dialect, Form, Sign, Think, Turns
+from stages.ids import random_text
 
 
 def nine_characters() -> str:
     """Mistral's templates reject a history that has any other kind of id."""
-    return "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(9))
+    return random_text(string.ascii_letters + string.digits, 9)
 
 
 _HEADS = ("{name} [ARGS]", "{name} [CALL_ID] {id} [ARGS]", "{name}")
