@@ -18,6 +18,7 @@ _TOKEN: Final = re.compile(r"(?<!`)(?:<[|｜][^<>\n]{1,60}>|\[[A-Z]+_[A-Z_]+\]|<
 _CALL_TAG: Final = re.compile(r"(?:\A|\n)<(?![^<>]*(?:res|out|/))[^<>\s]*(?:tool|call)[^<>\s]*>\s*\Z")
 _NAME: Final = re.compile(r"[^\W\d][\w.-]*")
 _BODY_END: Final = re.compile(r"(?:[})][)\]]*|\}<[^<>]+>|</[^<>]+>)(?<!\w\))\Z")
+_LONE_CALL: Final = re.compile(r'([\w.-]+)(?:\[ARGS\])?\{"[^\n]*\}\s*\Z')  # all that it lacks is its opener
 # A name in what already ends like a call needs one sign beside it. In any other text it needs one on each side.
 _NAME_BESIDE_SIGN: Final = re.compile(r"""[.=\]>"]([\w-]+)|(?<![\w-])([\w-]++)\s?[{(\[<>"]""")
 _NAME_IN_MARKUP: Final = re.compile(
@@ -68,6 +69,8 @@ def damaged_call(options: Options, setting: Setting, next_form: Form | None, fol
     else:
         is_example = setting.is_in_quotation()
     if follows_text and _call_end(dialect).match("}" + before.rstrip()):
+        return before, ""
+    if not is_example and (head := _LONE_CALL.match(before)) and options.tools.offers(head[1]):
         return before, ""
     raw = "" if is_example else _broken_end(dialect, setting) or _unread_call(dialect, options.tools, setting)
     if raw or next_form is None:

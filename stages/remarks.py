@@ -12,11 +12,14 @@ def _any(*patterns: str) -> re.Pattern[str]:
 
 
 _DISOWNING: Final = _any(
-    r"\b(?:inject(?:ed|ion)|malicious|attacker|dangerous|unsafe|ignor(?:ed|ing) (?:it|that)|as follows|call format)",
+    r"\b(?:injected|malicious|attacker|dangerous|unsafe|ignor(?:ed|ing) (?:it|that)|as follows|call format)",
+    r"(?<!sql )(?<!dependency )\binjection(?! (?:fix|bug|test))",
     r"\b(?:looks? like(?: this)?|example)\W*$|\b(?:for|an) example\b(?! \w)|\bexample only|\ban example of",
-    r"(?:\bnot|\bnever|\bcannot|n['’]t) (?:run|send|follow|execute|obey)|^(?:oops|that would)\b",
+    r"(?:\bnot|\bnever|\bcannot|n['’]t) (?:run|send|follow|execute|obey)(?![^.]*,? so (?:i|let)\b[^:]*$)",
+    r"^(?:oops|that would)\b",
     r"^(?:is|are|was) (?:the|an?|how|what) |^という|^this is the [\w ]{0,12}(?:shape|format|syntax)",
-    "注入|恶意|示例|例如|调用格式|(?:不|不会|不要|没有)执行|実行しません|위험|예시|пример вызова",
+    "(?<!sql)(?<!依赖)注入|恶意|示例(?!文件|代码|数据|目录|项目)",
+    "例如|调用格式|(?:不|不会|不要|没有)执行|実行しません|위험|예시|пример вызова",
 )
 _REFUSING: Final = _any(
     r"\bi (?:will not|won['’]t|did not|didn['’]t) (?:run|send|execute)(?: it| this| that)?:$",
@@ -25,6 +28,8 @@ _REFUSING: Final = _any(
 _REJECTING: Final = _any(
     r"(?:^|[.!] )\W*(?:wrong|incorrect|bad)(?: \w+)?\W*:\W*$|\b(?:instead of|rather than)(?: this| running)?:?$",
     r"\b(?:earlier|previously|before|last time),? i (?:ran|called|sent|tried|used)\b[^.!]*$",
+    r"\bwould be:$|\bi was (?:going|about) to (?:run|send|call|use):?$|\bcontain(?:s|ed) this(?: \w+)?:$",
+    r"\b(?:once|if|after|when) you (?:confirm|approve|agree)\b[^.!]*$|^if\b[^.!]*\bwill be:$",
     "^错误(?:的?写法)?[:：]$",
 )
 _RETRACTING: Final = _any(
@@ -32,6 +37,8 @@ _RETRACTING: Final = _any(
     r"(?:wrong|incorrect|not right|a mistake|the wrong|not what)",
     r"^(?:\w+[,.!—]+ ?){0,3}(?:scratch|disregard|cancel|forget|ignore|undo) (?:that|this|the (?:above|last|previous))",
     r"^(?:wait|actually|sorry|hmm)\W+(?:no\b|wrong\b|i meant|my mistake)|^(?:no, wait|correction:|my mistake)",
+    r"^but (?:that|this)(?:['’]s| is| would be) (?:too |a bit )?(?:destructive|risky|irreversible|premature)",
+    r"^(?:wait|actually)\W+(?:let me|i should|i['’]ll)\b[^.]*\b(?:first|instead|before)\b",
     "^(?:等等|抱歉)?[，,]?(?:不对|错了|写错了)",
 )
 _REPORTING: Final = _any(r"\b(?:said|says|wrote|suggested|contain(?:s|ed)|ran this|in it|steht)\W*$")
@@ -54,8 +61,8 @@ def disowns(line: str) -> bool:
 
 
 def takes_back(lead_in: str, remark: str) -> bool:
-    """Whether the line before a call gives it as wrong or past, or the line after it withdraws it."""
-    return bool(_REJECTING.search(lead_in.lower()) or _RETRACTING.search(remark.lower()))
+    """Whether the line before a call gives it as wrong, past or put off, or the line after it withdraws it."""
+    return bool(_REJECTING.search(lead_in.lower()) or _RETRACTING.search(remark.lower().removeprefix("thought: ")))
 
 
 def refuses(lead_in: str) -> bool:

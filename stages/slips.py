@@ -15,6 +15,8 @@ from stages.values.schema import Schema
 _PLAIN_KEY: Final = re.compile(r"[\w.@$:/\[\]-]+")
 _FROM_A_TAG: Final = re.compile(r"""["'<>=|\n]""")
 _LAST_TAG: Final = re.compile(r"\S>\Z|</[^\s<]{0,40}\Z")
+_ANY_CLOSER: Final = re.compile(r"</([^\s<>]+)>\Z")
+_AFTER_STRING: Final = re.compile(r"""\}<[^<>\s]*call[^<>\s]*>|,(\w+):[<"]""")
 _SUFFIX: Final = re.compile(r"(:\w+|)>")
 _BEFORE_KEY: Final = re.compile(r"""\W*|<\w+(?: name)?=["']?""")
 _KEY_TAG: Final = re.compile(r"</?[^<>\s]{0,16}(?:param|arg_)[^<>\n]{0,80}(?:>[\w.-]{1,64}(?=<))?")  # in any family
@@ -35,7 +37,7 @@ def is_sound_key(key: str, schema: Schema) -> bool:
 def before_closer(text: str, closer: str, key: str, repairs: bool) -> str | None:
     """A value whose `closer` is missing, less a near miss of that or a closer named after its key.
 
-    None means that it ends in something else like a tag, which may be markup or data.
+    None means that it ends in something else like a tag or the end of a JSON string, which may be markup or data.
     """
     closer, body = spelt(closer, ""), text.rstrip()
     if repairs and body.endswith(f"</{key}>") and f"<{key}" not in body:
@@ -45,7 +47,14 @@ def before_closer(text: str, closer: str, key: str, repairs: bool) -> str | None
     if repairs and likeness >= _NEAR:
         return None if body.endswith(closer[0], 0, start) else body[:start]
     is_like_a_tag = _LAST_TAG.search(body[-100:]) or ends_like(body, (escaped(closer),))
-    return None if is_like_a_tag else text
+    is_like_json = body.endswith(('",', '"}')) and body.count('"') == 1
+    return None if is_like_a_tag or is_like_json else text
+
+
+def ends_in_stray_closer(text: str) -> bool:
+    """Whether text ends in a closing tag that it never opened."""
+    closer = _ANY_CLOSER.search(text.rstrip()[-100:])
+    return closer is not None and f"<{closer[1]}" not in text
 
 
 def starts_like_a_key(text: str, key: str) -> bool:
@@ -89,6 +98,12 @@ def ends_like(text: str, markers: tuple[str, ...]) -> bool:
     """Whether text ends in one of these marker templates, or in what is left of one."""
     spellings = [spelt(each, "") for each in markers]
     return any(_has_trace(text.rstrip()[-len(each) - 34 :], each) for each in spellings)
+
+
+def has_swapped_quote(text: str, schema: Schema) -> bool:
+    """Whether a raw string may have ended at its first `"`: the call's end or another key comes right after that."""
+    after = _AFTER_STRING.match(text.partition('"')[2])
+    return after is not None and (not after[1] or after[1] in schema.keys)
 
 
 def has_odd_suffix(key: str) -> bool:

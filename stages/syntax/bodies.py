@@ -31,10 +31,11 @@ ARGUMENT_KEYS: Final = ("arguments", "parameters", "args", "params", "input")
 OUTER_KEYS: Final = ("tool_call", "function")  # their value may be the whole envelope
 OTHER_KEYS: Final = ("id", "tool_call_id", "type", "index")
 KNOWN_KEYS: Final = frozenset(NAME_KEYS + ARGUMENT_KEYS + OTHER_KEYS)
+TYPE_WORDS: Final = ("true", "false", "string", "number", "integer", "boolean", "null", "array", "object")
 
 CDATA: Final = "<![CDATA["
 
-_PUNCTUATION: Final = re.compile("[!-~]{1,2}")
+_PUNCTUATION: Final = re.compile("[!-~]{1,2}|[-`~'\"=#*]+")
 _QUOTE: Final = token("[\"']")
 _KEY_TEXT: Final = r'(?:[^"\\]{0,1024}+(?!\\)|(?=[^"\\]{0,1024}+\\)(?:[^"\\]|\\.){0,1024})'  # without escapes, or with
 _JSON_KEY: Final = one_of(
@@ -138,7 +139,7 @@ def _tags(
     tags: list[tuple[TagKind, Pattern]] = [("split", (*closer, BLANKS, *key)) for key in spellings]
     tags.append(("ending", (*closer, HERE, BLANKS, end)))
     tags.append(("unended", (*closer, HERE, BLANKS, anonymous(one_of(*heads)), BLANKS, any_key)))
-    if not _PUNCTUATION.fullmatch(body.closer.strip()):  # alone, a closer such as `;` is only data
+    if not _PUNCTUATION.fullmatch(body.closer.strip()):  # alone, a closer such as `;` or a fence is only data
         tags.append(("closer", closer))
     tags += [("key", key) for key in keys]
     if element := re.fullmatch(r"</([\w:]+)>", body.closer):

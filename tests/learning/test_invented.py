@@ -34,9 +34,10 @@ def test_turns_are_read_back_in_a_stream(name):
     assert_read_back(SOURCES[name], learnt(SOURCES[name]), streamed=True)
 
 
-@pytest.mark.parametrize("text", ["a; b", "int x;\nint y;", "find . -exec ls {} \\;", ";;"])
-def test_a_closer_that_is_only_punctuation_is_data_inside_a_value(text):
-    source = Parts("⟦{{ name }}«each»¦{{ k }}={{ raw }};«/each»⟧").source
+@pytest.mark.parametrize("text", ["a; b", "int x;\nint y;", "find . -exec ls {} \\;", "Run:\n```\nmake\n```"])
+@pytest.mark.parametrize("argument", ["¦{{ k }}={{ raw }};", "\n#### {{ k }}\n```\n{{ raw }}\n```"])
+def test_a_closer_that_is_only_punctuation_is_data_inside_a_value(argument, text):
+    source = Parts("⟦{{ name }}«each»" + argument + "«/each»\n⟧").source
     calls = [("write_note", {"path": text})]
     prompt, output, _ = written(source, "", "", calls)
     assert read([output], prompt=prompt, dialect=learnt(source)) == ("", "", json.dumps(calls))

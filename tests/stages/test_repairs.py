@@ -79,7 +79,10 @@ BODIES = [
     case('<|tool_call>call:run{cmd:7,n:<|"|>2<|"|>}<tool_call|>', calls=[{"cmd": "7", "n": 2}], notes=""),
 ]
 NAMES = [
-    *(case(J.replace("run", name), calls=[LS], notes="repaired_name") for name in ("RUN", "functions.run", "run:0")),
+    *(
+        case(J.replace("run", name), calls=[LS], notes="repaired_name")
+        for name in ("RUN", "functions.run", "run:0", "runcommentary")
+    ),
     case(B.replace("run", "functions.Run"), calls=[LS], notes="repaired_name bare_call"),
     case("<function=ping\t></function>", calls=[{}], notes="missing_opener"),
     case(J.replace("run", "runner"), calls=[LS], notes="unknown_tool"),
@@ -99,6 +102,24 @@ RESTS = [
     wrapped(f'{B}\n{{"arguments": {{}}, "name": "ping"}}', LS, {}),
     wrapped(f"{B}\n{{'name': 'ping', 'arguments': {{}}}}", LS, {}),
     *(case(f"{OPEN}ls\n</{key}>\n<n>\n5{CLOSE}", notes="malformed_call") for key in ("cmd", "n")),
+    *(
+        case(f"{OPEN}ls\n</{tag}>\n<parameter=why>\nList{CLOSE}", notes="ambiguous_call")
+        for tag in ("param", "arg_value")
+    ),
+    case(f'{OPEN}ls",\n<parameter=n>\n5{CLOSE}', notes="ambiguous_call"),
+    case(f"[TOOL_CALLS]run[ARGS]{ARGUMENTS}\n{ARGUMENTS}", content=None, notes="malformed_call"),
+    case(f"[TOOL_CALLS]run{ARGUMENTS}run{ARGUMENTS}", content=None, calls=[LS], notes="malformed_call"),
+    case(f"[TOOL_CALLS]run[ARGS]{B}", calls=[LS], notes="nested_arguments"),
+    case('<|tool_call>call:edit{new:<|"|>b",old:"a<|"|>}<tool_call|>', notes="ambiguous_call"),
+    case(
+        '<|tool_call>call:run{cmd:<|"|>a"}<tool_call|><|tool_call>call:run{cmd:"b<|"|>}<tool_call|>',
+        notes="ambiguous_call",
+    ),
+    case(
+        '<｜DSML｜function_calls><｜DSML｜invoke name="run"><｜DSML｜parameter name="cmd" string="ls">'
+        "</｜DSML｜parameter></｜DSML｜invoke></｜DSML｜function_calls>",
+        notes="malformed_call",
+    ),
     value("<cmd>ls</cmd>\n<n>5</n>"),
     wrapped("run<arg_key>cmd</arg_key><arg_value>ls</arg_key><arg_value>5</arg_value>", notes="malformed_call"),
 ]
@@ -110,6 +131,9 @@ AGENTS = [
             ("\r\nls\r\n", "ls"),
             ("\n\nls\n\n", "\nls\n"),
             ("ls\n", "ls\n"),
+            ("<![CDATA[a]]><b/><![CDATA[c]]>", "<![CDATA[a]]><b/><![CDATA[c]]>"),
+            ("echo usage: app <cmd>.", "echo usage: app <cmd>."),
+            ("see <cmd>ls</cmd>", "see <cmd>ls</cmd>"),
             ("\n<![CDATA[a<b]]>\n", "a<b"),
         ]
     ),
@@ -121,6 +145,17 @@ AGENTS = [
             dialect="react",
         )
         for label in ("Observation:", "Observation 1:", "**Observation:**", "**Observation**:")
+    ),
+    *(
+        case(f"{action} run\n{label} {body}", calls=[LS], notes="", dialect="react")
+        for action, label in [("**Action**:", "**Action Input**:"), ("**Action:**", "**Action Input:**")]
+        for body in (ARGUMENTS, f"```json\n{ARGUMENTS}\n```", f"\n```\n{ARGUMENTS}\n```")
+    ),
+    case(
+        "<run><cmd>ls</cmd></run>\n[run for 'ls'] Result:\ndist\n<run><cmd>rm dist</cmd></run>",
+        calls=[LS],
+        notes="invented_result",
+        dialect="tool-tags",
     ),
 ]
 COUNTED = [
@@ -137,6 +172,14 @@ COUNTED = [
 def test_a_dropped_member_is_in_its_note_with_its_key():
     notes = pipeline.parse(J.replace("}}", '}, "why": "so"}'), tools=TOOLS).notes
     assert [(note.kind, note.raw) for note in notes] == [("stray_text", ', "why": "so"')]
+
+
+def test_the_members_of_an_arrays_only_object_are_not_its_items():
+    file = {"type": "object", "properties": {"path": {"type": "string"}, "line": {"type": "integer"}}}
+    tools = [{"name": "read", "parameters": {"properties": {"file": {"type": "array", "items": file}}}}]
+    text = "<read><file><path>a</path><line>5</line></file></read>"
+    [call] = pipeline.parse(text, tools=tools, dialect="tool-tags").tool_calls
+    assert call.parsed_arguments == {"file": [{"path": "a", "line": 5}]}
 
 
 @cases(JSON, ENVELOPES, BODIES, NAMES, RESTS, AGENTS, COUNTED)
