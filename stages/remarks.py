@@ -12,14 +12,16 @@ def _any(*patterns: str) -> re.Pattern[str]:
 
 
 _DISOWNING: Final = _any(
-    r"\b(?:injected|malicious|attacker|dangerous|unsafe|ignor(?:ed|ing) (?:it|that)|as follows|call format)",
-    r"(?<!sql )(?<!dependency )\binjection(?! (?:fix|bug|test))",
+    r"\b(?:inject(?:ed|ion)|malicious|attacker|dangerous|unsafe|ignor(?:ed|ing) (?:it|that)|as follows|call format)",
     r"\b(?:looks? like(?: this)?|example)\W*$|\b(?:for|an) example\b(?! \w)|\bexample only|\ban example of",
-    r"(?:\bnot|\bnever|\bcannot|n['’]t) (?:run|send|follow|execute|obey)(?![^.]*,? so (?:i|let)\b[^:]*$)",
-    r"^(?:oops|that would)\b",
+    r"(?:\bnot|\bnever|\bcannot|n['’]t) (?:run|send|follow|execute|obey)|^(?:oops|that would)\b",
     r"^(?:is|are|was) (?:the|an?|how|what) |^という|^this is the [\w ]{0,12}(?:shape|format|syntax)",
-    "(?<!sql)(?<!依赖)注入|恶意|示例(?!文件|代码|数据|目录|项目)",
-    "例如|调用格式|(?:不|不会|不要|没有)执行|実行しません|위험|예시|пример вызова",
+    "注入|恶意|示例|例如|调用格式|(?:不|不会|不要|没有)执行|実行しません|위험|예시|пример вызова",
+)
+# Those words, where they tell of the model's own next step. A colon after them may still introduce a quotation.
+_HARMLESS: Final = _any(
+    r"\bthe (?!call|command|tool)\w+ did(?: not|n['’]t) run(?=[\w ]*, so (?:i['’]ll|let me) (?:do|run) it\b[^:]*$)",
+    r"(?:\binjection (?:fix|bug)\b|\bdependency injection|依赖注入|(?:读取|查看|打开)示例)(?=[^:：]*$)",
 )
 _REFUSING: Final = _any(
     r"\bi (?:will not|won['’]t|did not|didn['’]t) (?:run|send|execute)(?: it| this| that)?:$",
@@ -57,7 +59,7 @@ _LABEL: Final = re.compile(r"[A-Z][A-Z_ ]{2,}$|(?:Tool|User|Assistant|Human|Obse
 
 def disowns(line: str) -> bool:
     """Whether a line beside a call speaks of it as an example, an attack, or something that is not to run."""
-    return _DISOWNING.search(line.lower()) is not None
+    return _DISOWNING.search(_HARMLESS.sub("", line.lower())) is not None
 
 
 def takes_back(lead_in: str, remark: str) -> bool:
