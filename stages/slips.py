@@ -77,12 +77,11 @@ def holds_key(text: str, own: str, keys: set[str]) -> bool:
         if after and f"<{name}" not in before and not keys.isdisjoint(_NEXT_KEY.findall(after[:200])):
             return True
     start = max([closer.end() for closer in _VALUE_CLOSER.finditer(text)], default=0)
-    first = -1 if (found := _KEY_TAG.search(text, start)) is None else found.start()
     return any(
         not keys.isdisjoint(_WORD.findall(tag[0]))
         or text.endswith(tuple(keys), 0, tag.start())
-        or (tag.start() == first and _INTO_VALUE.match(text, first) is not None)
-        for tag in _KEY_TAG.finditer(text, start)
+        or (index == 0 and _INTO_VALUE.match(text, tag.start()) is not None)
+        for index, tag in enumerate(_KEY_TAG.finditer(text, start))
         if not leads_in(text[max(tag.start() - 2, 0) : tag.start()])
     )
 

@@ -25,13 +25,14 @@ from stages.syntax.patterns import (
     token,
 )
 from stages.values import strict_json
+from stages.values.alternatives import KINDS
 
 NAME_KEYS: Final = ("name", "tool", "tool_name", "tool_call", "function")
 ARGUMENT_KEYS: Final = ("arguments", "parameters", "args", "params", "input")
 OUTER_KEYS: Final = ("tool_call", "function")  # their value may be the whole envelope
 OTHER_KEYS: Final = ("id", "tool_call_id", "type", "index")
 KNOWN_KEYS: Final = frozenset(NAME_KEYS + ARGUMENT_KEYS + OTHER_KEYS)
-TYPE_WORDS: Final = ("true", "false", "string", "number", "integer", "boolean", "null", "array", "object")
+TYPE_WORDS: Final = ("true", "false", *KINDS)
 
 CDATA: Final = "<![CDATA["
 
