@@ -35,6 +35,8 @@ def burdens(salt):
     enum = [_tool("pick", {"city": {"enum": [f"city {salt} {at}" for at in range(30_000)]}})]
     stops = [f"{'a' * 1000}{number}" for number in range(64)]
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 30_000_000}}
+    used = {"type": "tool_use", "id": "a", "name": "edit", "input": {"data": "A" * 28_000_000, "title": "😀"}}
+    result = {"type": "tool_result", "tool_use_id": "a", "content": "Done."}
     write = "</think><tool_call>\n<function=edit>\n<parameter=text>\n{}\n</parameter>\n</function>\n</tool_call>"
     return {
         "nothing": Burden({}),
@@ -57,6 +59,9 @@ def burdens(salt):
         "a text of 28 MB": Burden(_said(_TEXT * 420_000) | {"tools": [TOOL]}),
         "the same with an emoji, refused": Burden(_said(_TEXT * 420_000 + "😀"), sign=b"not all Latin-1"),
         "8 million characters with an emoji": Burden(_said(_TEXT * 139_000 + "😀") | {"tools": [TOOL]}),
+        "a past call with 28 MB of data and an emoji": Burden(
+            _said("Hi", [used], [result]) | {"max_tokens": 9}, route="messages", sign=b"message_stop"
+        ),
         "a conversation of 28 MB": Burden(_said(*[_TEXT * 70] * 6001) | {"tools": [TOOL]}),
         "a server's call in 20,000 fragments": Burden(
             {"tools": [TOOL]}, list(map(_fragment, ['{"text": "', *["a word}{"] * 20_000, '"}']))
