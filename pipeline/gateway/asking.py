@@ -208,7 +208,7 @@ class Asker:
         # A learnt grammar may allow other blanks or keys than the model is used to, so it is sent only if it must be.
         wants_grammar = bool(request.functions) and survey.server.wants_grammar(request)
         wants_grammar &= not is_learnt or request.forced or request.strict
-        tools = dumps(request.offered) if wants_grammar else b""
+        tools = dumps(request.offered) if wants_grammar and not request.is_large else b""
         return await aside(request.is_large or len(tools) > _FEW_TOOLS or b"$ref" in tools, word)
 
 

@@ -5,7 +5,6 @@ One call into C cannot be interrupted. So a body's size in values is checked fir
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import Any
 
 from pipeline.gateway.failure import Failure
@@ -15,19 +14,22 @@ MOST_VALUES = 200_000  # several times those of a conversation that fills a mill
 MOST_FIELDS = 1000  # at its top, which are copied again and again
 HUGE = 2**22  # bytes of a body that would take too long to decode, encode or copy in one go
 _SLICE = 2**16
-_WIDE = re.compile(r"[^\x00-\xff]")
-_MEDIA = ("url", "image_url", "data", "file_data")  # the fields that hold base64
+# Where a message has its media, which is never joined to text. A block's `input` is the arguments of a call.
+_MEDIA = re.compile(r"/(messages|input)(/content|/output)+(/(?!input/)\w+)?/(url|image_url|data|file_data)")
 _LEVELS = 6  # from the top of a body down to the URL of an image
 # A string can be cut before an escape, unless that splits a surrogate pair, or before a character that is in no escape.
 _CUT = re.compile(rb"\\(?!u[dD][c-fC-F])|(?<!\\u[dD][89abAB]..)\\|(?<=[^\\]{5})[^\\\x80-\xbf]")
 
 
 def decoded(body: bytes, most_bytes: int) -> Any:
-    """Raises `Failure`. The text of a huge body must fit in `most_bytes` of memory."""
+    """Raises `Failure`. The text of a huge body must fit in `most_bytes` of memory.
+
+    Any two texts may be joined later, and one emoji makes Python keep them at four bytes a character.
+    """
     if len(body) > MOST_VALUES and _has_too_many_values(body):
         raise Failure(413, f"the request's body has more than {MOST_VALUES} JSON values")
     try:
-        value = _loads_in_pieces(body, most_bytes) if len(body) > HUGE else loads(body)
+        value = _loads_in_pieces(body, most_bytes // 4) if len(body) > HUGE else loads(body)
     except ValueError as error:
         raise Failure(400, f"the body is not JSON: {error}", cause="the body is not JSON") from None
     if isinstance(value, dict) and len(value) > MOST_FIELDS:
@@ -65,7 +67,7 @@ def _parts(value: Any, levels: int) -> Iterator[bytes]:
         yield dumps(value)
 
 
-def _loads_in_pieces(body: bytes, most_bytes: int) -> Any:
+def _loads_in_pieces(body: bytes, most_text: int) -> Any:
     """Each string is decoded on its own. In the JSON that is left, its number stands for it."""
     masked, at = b"".join(_masked(body)), 0
     rest: list[bytes] = []
@@ -76,7 +78,6 @@ def _loads_in_pieces(body: bytes, most_bytes: int) -> Any:
         rest.append(b'%b"%d"' % (body[at:start], len(strings)))
         strings.append([loads(b'"%b"' % body[a:b]) for a, b in _cuts(masked, start + 1, end)])
         at = end + 1
-    _check_width(strings, most_bytes // 4)
 
     def filled(value: Any) -> Any:
         if isinstance(value, dict):
@@ -86,20 +87,27 @@ def _loads_in_pieces(body: bytes, most_bytes: int) -> Any:
         return "".join(strings[int(value)]) if isinstance(value, str) else value
 
     try:
-        return filled(loads(b"".join([*rest, body[at:]])))
+        outline = loads(b"".join([*rest, body[at:]]))
+        if sum(len(piece) for pieces in strings for piece in pieces) - _media_size(outline, "", strings) > most_text:
+            raise Failure(
+                413, f"the request has over {most_text} characters beside its media (a quarter of --max-body)"
+            )
+        return filled(outline)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 
 
-def _check_width(strings: list[list[str]], most: int) -> None:
-    """One emoji makes Python keep a whole text at four bytes a character, and any two texts may be joined later."""
-    texts = [piece for name, pieces in pairwise([[""], *strings]) if not _is_media(name[0], pieces) for piece in pieces]
-    if sum(map(len, texts)) > most and any(not piece.isascii() and _WIDE.search(piece) for piece in texts):
-        raise Failure(413, f"the request's text has more than {most} characters, and they are not all Latin-1")
-
-
-def _is_media(name: str, pieces: list[str]) -> bool:
-    return name in _MEDIA and " " not in pieces[0] and all(map(str.isascii, pieces))
+def _media_size(outline: Any, place: str, strings: list[list[str]]) -> int:
+    """`place` has the names of the fields from the top of the body down to here."""
+    if isinstance(outline, list):
+        return sum(_media_size(each, place, strings) for each in outline)
+    if isinstance(outline, dict) and len(place) < 64:
+        fields = {strings[int(name)][0][:64]: each for name, each in outline.items()}
+        if isinstance(kind := fields.get("type"), str) and strings[int(kind)] in (["text"], ["content"]):
+            return 0  # the `data` of such a document is text
+        return sum(_media_size(each, f"{place}/{name}", strings) for name, each in fields.items())
+    pieces = strings[int(outline)] if isinstance(outline, str) and _MEDIA.fullmatch(place) else []
+    return sum(map(len, pieces)) if all(map(str.isascii, pieces)) else 0
 
 
 def _cuts(masked: bytes, start: int, end: int) -> Iterator[tuple[int, int]]:

@@ -24,6 +24,7 @@ from stages.tools import Tool, ToolChoice
 
 __all__ = ["GrammarError", "gbnf", "lark"]
 
+_LARGEST_TOOLS = 2**21  # characters of JSON
 _MOST_KEPT = 32 * 2**20  # characters of tools and grammars
 
 
@@ -97,6 +98,8 @@ def _grammar(options: Options, parallel: bool, tokens: tuple[tuple[str, int | No
         raise GrammarError("a tool's schema is nested too deeply") from None
     except (TypeError, ValueError) as error:
         raise GrammarError(f"a tool's schema is not JSON: {error}") from None
+    if len(tools) > _LARGEST_TOOLS:
+        raise GrammarError(f"the tools' schemas have over {_LARGEST_TOOLS} characters")
     wanted = _Wanted(options.dialect, options.start, options.tools.must_call, bool(parallel), tokens)
     outcome = _outcome(tools, wanted)
     if outcome.is_refusal:

@@ -22,7 +22,7 @@ _CONSTRAINTS = frozenset(["grammar", "json_schema", "structured_outputs", "ebnf"
 _JSON_FORMATS = ("json_object", "json_schema")
 _CALLABLE = ("function", "custom")  # each is a type of tool, and the field that describes one of that type
 LARGE = 2**16  # bytes of a body, below which no step in reading it takes more than a few milliseconds
-_MOST_CHOICES = 128
+_MOST_CHOICES, _MOST_SETTINGS = 128, 1000
 _MOST_STOPS, _LONGEST_STOP = 64, 1024  # each is searched for at every delta
 _MISSING = re.compile("Object missing required field `(.*)`")  # as msgspec words it
 
@@ -191,7 +191,8 @@ class _ChatBody(Struct):
 def read_chat(body: Any) -> Request:
     """The body of a Chat Completions request, whose `tool_choice` may be in any API's shape. Raises `RequestError`."""
     chat = convert(body, _ChatBody)
-    convert(body.get("chat_template_kwargs") or {}, Json, "chat_template_kwargs")
+    if not isinstance(settings := body.get("chat_template_kwargs") or {}, dict) or len(settings) > _MOST_SETTINGS:
+        raise RequestError("chat_template_kwargs", f"must be an object of at most {_MOST_SETTINGS} fields")
     for index, tool in enumerate(chat.tools or ()):
         described = tool.function or tool.custom
         if not (described.name if described else tool.type not in (None, *_CALLABLE)):

@@ -10,6 +10,7 @@ Json: TypeAlias = dict[str, Any]
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
+_skim = msgspec.json.Decoder(msgspec.Raw).decode
 # Legal in a JSON string, but a client that cuts a stream with `str.splitlines` breaks the event there.
 _LINE_BREAKS = [(mark.encode(), json.dumps(mark)[1:-1].encode()) for mark in "\x85\u2028\u2029"]
 
@@ -35,6 +36,15 @@ def loads(data: bytes | str, *, constants: bool = False) -> Any:
             return json.loads(data, parse_constant=None if constants else _refuse)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+
+
+def is_object(text: str) -> bool:
+    """Whether it is a JSON object. No value is built, so this is quick however many it has."""
+    without_surrogates = text.encode(errors="replace").replace(b"\\ud", b"\\u0").replace(b"\\uD", b"\\u0")
+    try:
+        return memoryview(_skim(without_surrogates))[0] == ord("{")
+    except (ValueError, RecursionError):
+        return False
 
 
 def present(fields: Json, but: Container[str] = ()) -> Json:

@@ -51,7 +51,7 @@ class _ToolResult(Struct):
 
 class _MediaSource(Struct):
     type: str
-    media_type: str = ""
+    media_type: Annotated[str, Meta(max_length=255, pattern=r"\A[ -~]*\Z")] = ""  # it goes into a URL
     data: str = ""
     url: str = ""
     content: str | list[Json] = ""

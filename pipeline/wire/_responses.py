@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from pipeline.serving.request import Request
+from pipeline.serving.request import Request, RequestError
 from pipeline.serving.serial import Json, dumps, present
 from pipeline.serving.updates import free_text
 from pipeline.wire._blocks import BlockEncoder, BlockReply, Opener, blocks_of, body_of, counts_of, named_event
@@ -39,6 +39,7 @@ _FIXED: Json = {
     **{"store": False, "background": False, "previous_response_id": None, "truncation": "disabled"},
     **{"service_tier": "default", "top_logprobs": 0, "max_tool_calls": None},
 }
+_MOST_REPEATED = 2**21  # bytes, which each keep-alive writes again
 _EFFORTS, _SUMMARIES = ("none", "low", "medium", "high", "xhigh"), ("auto", "concise", "detailed")
 
 
@@ -231,7 +232,10 @@ class _ResponsesReply(BlockReply):
 
 def _read(body: Any, reasoning_field: str) -> tuple[Request, Reply]:
     request, tools = read_responses(body)
-    return request, _ResponsesReply(request, tools, _repeated(body))
+    if len(dumps([request.model, tools, repeated := _repeated(body)])) > _MOST_REPEATED:
+        problem = f"and tools, which a response repeats, are over {_MOST_REPEATED} bytes: put long text in input"
+        raise RequestError("instructions", problem)
+    return request, _ResponsesReply(request, tools, repeated)
 
 
 RESPONSES = Protocol(route="/v1/responses", read=_read, error=chat_error, closes_calls=True)

@@ -28,6 +28,12 @@ def _fragment(arguments, index=0):
     return {"tool_calls": [{"index": index, "function": {"name": "edit", "arguments": arguments}}]}
 
 
+def _past_call(arguments, sign):
+    used = {"type": "tool_use", "id": "a", "name": "edit", "input": arguments}
+    result = {"type": "tool_result", "tool_use_id": "a", "content": "Done."}
+    return Burden(_said("Hi", [used], [result]) | {"max_tokens": 9}, route="messages", sign=sign)
+
+
 def burdens(salt):
     """`salt` makes the tools new to the gateway's cache of grammars."""
     kinds = [{"type": "string"}, {"type": "integer"}, {"type": "array", "items": {"type": "string"}}]
@@ -35,8 +41,9 @@ def burdens(salt):
     enum = [_tool("pick", {"city": {"enum": [f"city {salt} {at}" for at in range(30_000)]}})]
     stops = [f"{'a' * 1000}{number}" for number in range(64)]
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 30_000_000}}
-    used = {"type": "tool_use", "id": "a", "name": "edit", "input": {"data": "A" * 28_000_000, "title": "😀"}}
-    result = {"type": "tool_result", "tool_use_id": "a", "content": "Done."}
+    most = _TEXT * 139_000 + "😀"
+    crowded = {"id": "a", "function": {"name": "edit", "arguments": '{"text": [' + "[]," * 2_700_000 + "1]}"}}
+    answered = {"role": "tool", "tool_call_id": "a", "content": "Done."}
     write = "</think><tool_call>\n<function=edit>\n<parameter=text>\n{}\n</parameter>\n</function>\n</tool_call>"
     return {
         "nothing": Burden({}),
@@ -46,8 +53,8 @@ def burdens(salt):
             {"stop": stops}, [{"content": "</think>"}, *[{"content": "a" * 990 + "b"}] * 2000]
         ),
         "a field name of 100 KB": Burden({"think" * 20_000 + "budget": 1}),
-        "190,000 settings for the template": Burden(
-            {"chat_template_kwargs": dict.fromkeys(map(str, range(190_000)), 0)}
+        "190,000 settings for the template, refused": Burden(
+            {"chat_template_kwargs": dict.fromkeys(map(str, range(190_000)), 0)}, sign=b"at most 1000 fields"
         ),
         "128 choices with 128 tools": Burden({"tools": many, "n": 128}),
         "a conversation of 4 MB": Burden(_said(*[_TEXT * 70] * 1001) | {"tools": [TOOL]}),
@@ -56,13 +63,23 @@ def burdens(salt):
         ),
         "60,000 messages": Burden(_said(*["Hi"] * 60_001) | {"tools": [TOOL]}),
         "an image of 30 MB": Burden(_said([image])),
-        "a text of 28 MB": Burden(_said(_TEXT * 420_000) | {"tools": [TOOL]}),
-        "the same with an emoji, refused": Burden(_said(_TEXT * 420_000 + "😀"), sign=b"not all Latin-1"),
-        "8 million characters with an emoji": Burden(_said(_TEXT * 139_000 + "😀") | {"tools": [TOOL]}),
-        "a past call with 28 MB of data and an emoji": Burden(
-            _said("Hi", [used], [result]) | {"max_tokens": 9}, route="messages", sign=b"message_stop"
+        "a text of 28 MB, refused": Burden(_said(_TEXT * 420_000 + "😀"), sign=b"beside its media"),
+        "a past call of 28 MB, refused": _past_call({"data": "A" * 28_000_000, "title": "😀"}, b"beside its media"),
+        "8 million characters with an emoji": Burden(_said(most) | {"tools": [TOOL]}),
+        "the same in a past call": _past_call({"data": most}, b"message_stop"),
+        "the same in a tool's schema": Burden(
+            {"tools": [_tool("pick", {"a": {"const": most}})], "tool_choice": "required"}
         ),
-        "a conversation of 28 MB": Burden(_said(*[_TEXT * 70] * 6001) | {"tools": [TOOL]}),
+        "a grammar for a constant of 1.8 million characters": Burden(
+            {"tools": [_tool("pick", {"a": {"const": _TEXT * 29_000 + salt * "😀"}})], "tool_choice": "required"}
+        ),
+        "1.8 million characters as instructions, which Responses repeat": Burden(
+            {"input": "Hi", "instructions": most[-1_800_000:]}, route="responses", sign=b"completed_at"
+        ),
+        "a past call in Chat with 2.7 million values": Burden(
+            {"messages": [*_said("Hi")["messages"], {"role": "assistant", "tool_calls": [crowded]}, answered]}
+        ),
+        "a conversation of 8 MB": Burden(_said(*[_TEXT * 70] * 1951) | {"tools": [TOOL]}),
         "a server's call in 20,000 fragments": Burden(
             {"tools": [TOOL]}, list(map(_fragment, ['{"text": "', *["a word}{"] * 20_000, '"}']))
         ),

@@ -42,14 +42,47 @@ def test_what_is_no_json_is_refused(body):
         bodies.decoded(body, ROOM)
 
 
+DATA = "A" * 300
+
+
+def beside_emoji(block, name="messages"):
+    return {name: [{"content": [block, {"text": "😀"}]}]}
+
+
+@pytest.fixture
+def whole_names(monkeypatch):
+    monkeypatch.setattr(bodies, "_SLICE", 64)
+
+
 @pytest.mark.parametrize(
-    "fields", [{"text": "a" * 100 + "😀"}, {"text": "a" * 101, "more": "語"}, {"data": "a b" * 40, "text": "😀"}]
+    "fields",
+    [
+        {"text": "a" * 97},
+        {"text": "a" * 60, "more": "語" * 60},
+        {"data": DATA, "text": "😀"},
+        {DATA + "😀": 1},
+        beside_emoji({"type": "tool_use", "input": {"data": DATA}}),
+        beside_emoji({"type": "tool_use", "input": {"source": {"type": "base64", "data": DATA}}}),
+        beside_emoji({"type": "document", "source": {"data": DATA, "type": "text"}}),
+        beside_emoji({"image_url": {"url": DATA + "😀"}}),
+    ],
 )
-def test_long_text_is_refused_if_one_character_could_make_it_all_wide(fields):
-    with pytest.raises(Failure, match="more than 100 characters, and they are not all Latin-1"):
+def test_long_text_is_refused_wherever_it_stands(whole_names, fields):
+    with pytest.raises(Failure, match="over 100 characters beside its media"):
         bodies.decoded(json.dumps(fields).encode(), 400)
 
 
-@pytest.mark.parametrize("fields", [{"text": "😀" * 96}, {"text": "é " * 150}, {"url": "A" * 300, "text": "😀"}])
-def test_short_text_narrow_text_and_media_are_taken(fields):
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"text": "😀" * 96},
+        beside_emoji({"type": "image_url", "image_url": {"url": DATA}}),
+        beside_emoji({"type": "input_audio", "input_audio": {"data": DATA}}),
+        beside_emoji({"type": "file", "file": {"file_data": DATA}}),
+        beside_emoji({"type": "tool_result", "content": [{"source": {"type": "base64", "data": DATA}}]}),
+        beside_emoji({"type": "input_image", "image_url": DATA}, "input"),
+        {"input": [{"output": [{"image_url": DATA}]}], "instructions": "😀"},
+    ],
+)
+def test_short_text_and_media_are_taken(whole_names, fields):
     assert bodies.decoded(json.dumps(fields).encode(), 400) == fields

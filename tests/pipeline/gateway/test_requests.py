@@ -7,6 +7,7 @@ import pytest
 import trio
 from jsonschema import Draft202012Validator
 
+from pipeline.gateway.repairs import repaired
 from pipeline.serving.history import text_of
 from tests.pipeline.gateway.scripted import (
     CLOCK,
@@ -319,6 +320,16 @@ async def test_allowed_tools_narrow_the_offer(autojump_clock):
     async with gateway_to(server) as client:
         await client.chat(tool_choice={"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [NAMED]}})
     assert server.chats[0]["tools"] == [WEATHER]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "is_kept"),
+    [(' {"b": 2}\n', True), ('{"c": "\\ud83d \ud83d \\\\udo"}', True), ('{"c": "\\udo"}', False), ("[" * 9999, False)],
+    ids=["blanks", "half a surrogate pair", "a bad escape", "too deep"],
+)
+def test_past_arguments_are_kept_if_they_are_an_object(arguments, is_kept):
+    [message] = repaired([{"role": "assistant", "tool_calls": [{"function": {"arguments": arguments}}]}])
+    assert message["tool_calls"][0]["function"]["arguments"] == (arguments if is_kept else "{}")
 
 
 async def test_history_is_repaired(autojump_clock):

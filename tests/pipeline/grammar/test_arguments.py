@@ -249,6 +249,9 @@ def test_a_tool_that_no_grammar_describes(offered, message):
         grammar.gbnf([offered])
 
 
-def test_a_grammar_has_a_greatest_size():
-    with pytest.raises(grammar.GrammarError, match="would be longer than"):
+def test_a_grammar_has_a_greatest_size(monkeypatch):
+    with pytest.raises(grammar.GrammarError, match="schemas have over 2097152 characters"):
         grammar.gbnf([tool(a={"const": "x" * 9_000_000})], dialect="hermes")
+    monkeypatch.setattr("pipeline.grammar._rules._MOST_TEXT", 100_000)
+    with pytest.raises(grammar.GrammarError, match="would be longer than"):
+        grammar.gbnf([tool(a={"const": "x" * 100_001})], dialect="hermes")

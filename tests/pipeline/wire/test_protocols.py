@@ -309,6 +309,7 @@ def test_counting_needs_no_max_tokens():
     [
         (MESSAGES, {"max_tokens": None}, "max_tokens is required"),
         (MESSAGES, {"messages": [said("user", {"type": "text"})]}, r"messages\[0\].content\[0\].text is required"),
+        (MESSAGES, {"messages": [said("user", source("image", "😀"))]}, "source.media_type is not valid"),
         (MESSAGES, {"tools": [{"name": "Read"}]}, r"tools\[0\].input_schema is required"),
         (RESPONSES, {"previous_response_id": "resp_1"}, "previous_response_id .* stores nothing"),
         (RESPONSES, {"input": [{"type": "item_reference", "id": "1"}]}, r"input\[0\].id .* stores nothing"),
@@ -320,6 +321,8 @@ def test_counting_needs_no_max_tokens():
             for kind in ("shell", "local_shell", "apply_patch")
         ],
         *[(RESPONSES, {"input": [{"type": kind}]}, f"type is {kind}") for kind in ("shell_call_output", "compaction")],
+        (RESPONSES, {"instructions": "a" * 2**21}, "instructions and tools, .* put long text in input"),
+        (RESPONSES, {"chat_template_kwargs": dict.fromkeys(map(str, range(1001)))}, "kwargs .* at most 1000 fields"),
         (RESPONSES, {"input": []}, "input must hold one message"),
         (RESPONSES, {"input": [{"role": "robot", "content": ""}]}, r"input\[0\].role"),
         (RESPONSES, {"tool_choice": {"type": "web_search"}}, "hosted tools cannot run here"),
