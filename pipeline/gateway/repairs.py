@@ -11,6 +11,7 @@ from itertools import count, pairwise, takewhile
 from typing import Any, Literal, TypeAlias
 
 from pipeline.serving.history import media_of, text_of
+from pipeline.serving.request import past_arguments
 from pipeline.serving.serial import Json, dumps, is_object
 
 # What a template does with a user's message directly after a tool's result. To forget is to drop all past reasoning.
@@ -150,5 +151,5 @@ def _call(call: Json) -> Json:
 def _arguments(arguments: Any) -> str:
     """Clients send back the open JSON of a call that was cut off, and servers fail on it in every later turn."""
     if isinstance(arguments, dict):
-        return dumps(arguments).decode()
+        return past_arguments(arguments, "messages")
     return arguments if isinstance(arguments, str) and is_object(arguments) else "{}"

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.serving.history import media_of, text_of
-from pipeline.serving.serial import Json, without
+from pipeline.serving.serial import Json, dumps, without
 from stages.tools import Tools
 
 T = TypeVar("T")
@@ -24,6 +24,7 @@ _CALLABLE = ("function", "custom")  # each is a type of tool, and the field that
 LARGE = 2**16  # bytes of a body, below which no step in reading it takes more than a few milliseconds
 _MOST_CHOICES, _MOST_SETTINGS = 128, 1000
 _MOST_STOPS, _LONGEST_STOP = 64, 1024  # each is searched for at every delta
+_LONGEST_PAST_CALL = 2**21
 _MISSING = re.compile("Object missing required field `(.*)`")  # as msgspec words it
 
 
@@ -47,6 +48,13 @@ def convert(value: Any, kind: type[T], where: str = "") -> T:
         raise RequestError((where + place).lstrip("."), f"is not valid: {problem}") from None
     except UnicodeEncodeError:
         raise RequestError(where, "has half of a surrogate pair in a field's name") from None
+
+
+def past_arguments(value: Any, where: str) -> str:
+    """As the JSON text that chat wants. It is copied several times, which holds up other streams if it is huge."""
+    if len(written := dumps(value)) > _LONGEST_PAST_CALL:
+        raise RequestError(where, f"has a call of over {_LONGEST_PAST_CALL} bytes, which no model writes")
+    return written.decode()
 
 
 class Request(Struct, frozen=True, kw_only=True, dict=True):

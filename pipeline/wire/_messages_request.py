@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, TypeAlias
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from pipeline.serving.request import Request, RequestError, convert, read_chat, read_stops
-from pipeline.serving.serial import Json, dumps, present
+from pipeline.serving.request import Request, RequestError, convert, past_arguments, read_chat, read_stops
+from pipeline.serving.serial import Json, present
 from pipeline.wire._history import (
     History,
     function_tool,
@@ -238,7 +238,7 @@ class _Conversation:
                 self.history.think(convert(block, _ThinkingBlock, where).thinking)
             elif kind == "tool_use":
                 call = convert(block, _ToolUse, where)
-                self.history.call(call.id, call.name, dumps(call.input).decode())
+                self.history.call(call.id, call.name, past_arguments(call.input, where))
             elif kind != "redacted_thinking":
                 parts += _part(kind, block, where)
         self.history.answer(parts, joint="")  # citations cut one sentence into several blocks

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from pipeline.serving.request import Request, RequestError, convert, read_chat
-from pipeline.serving.serial import Json, dumps, present
+from pipeline.serving.request import Request, RequestError, convert, past_arguments, read_chat
+from pipeline.serving.serial import Json, present
 from pipeline.wire._flat_tools import DECLARED, Named, as_function, by_flat_name, flat_choice
 from pipeline.wire._history import History, image_part, joined_text, placeholder, refuse_client_tool, text_part
 
@@ -176,7 +176,7 @@ def _read_item(item: Json, where: str, history: History, tools: _ToolSet) -> Non
                 history.think(text)
         case "function_call" | "custom_tool_call":
             call = convert(item, _CallItem, where)
-            arguments = call.arguments if call.input is None else dumps({"input": call.input}).decode()
+            arguments = call.arguments if call.input is None else past_arguments({"input": call.input}, where)
             history.call(call.call_id, call.flat_name, arguments)
         case "function_call_output" | "custom_tool_call_output":
             result = convert(item, _ResultItem, where)

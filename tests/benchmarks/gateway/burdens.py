@@ -66,8 +66,9 @@ def burdens(salt):
         "a text of 28 MB, refused": Burden(_said(_TEXT * 420_000 + "😀"), sign=b"beside its media"),
         "a past call of 28 MB, refused": _past_call({"data": "A" * 28_000_000, "title": "😀"}, b"beside its media"),
         "8 million characters with an emoji": Burden(_said(most) | {"tools": [TOOL]}),
-        "the same in a past call": _past_call({"data": most}, b"message_stop"),
-        "the same in a tool's schema": Burden(
+        "the same in a past call, refused": _past_call({"data": most}, b"no model writes"),
+        "1.8 million of them in a past call": _past_call({"data": most[-1_800_000:]}, b"message_stop"),
+        "8 million of them in a tool's schema": Burden(
             {"tools": [_tool("pick", {"a": {"const": most}})], "tool_choice": "required"}
         ),
         "a grammar for a constant of 1.8 million characters": Burden(

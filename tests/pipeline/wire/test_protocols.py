@@ -323,6 +323,11 @@ def test_counting_needs_no_max_tokens():
         *[(RESPONSES, {"input": [{"type": kind}]}, f"type is {kind}") for kind in ("shell_call_output", "compaction")],
         (RESPONSES, {"instructions": "a" * 2**21}, "instructions and tools, .* put long text in input"),
         (RESPONSES, {"chat_template_kwargs": dict.fromkeys(map(str, range(1001)))}, "kwargs .* at most 1000 fields"),
+        (
+            RESPONSES,
+            {"input": [{"type": "custom_tool_call", "call_id": "a", "name": "a", "input": "a" * 2**21}]},
+            r"input\[0\] has a call of over 2097152 bytes",
+        ),
         (RESPONSES, {"input": []}, "input must hold one message"),
         (RESPONSES, {"input": [{"role": "robot", "content": ""}]}, r"input\[0\].role"),
         (RESPONSES, {"tool_choice": {"type": "web_search"}}, "hosted tools cannot run here"),
