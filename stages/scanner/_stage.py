@@ -15,6 +15,7 @@ from stages.scanner._trailer import Trailer
 from stages.syntax.wait import NEXT_DELTA, Wait
 
 _ROOM: Final = 448  # characters that a state may sleep through before it is woken to slide the buffer
+_MOST_ASIDE: Final = 16 * _ROOM
 _OUTSET: Final = Outset()
 _PROSE: Final = Prose()
 _STOPPED: Final = Finish()
@@ -24,7 +25,7 @@ _STOPPED: Final = Finish()
 class Scanner(Built):
     """The first stage. It takes the deltas, and sends on text and markup."""
 
-    __slots__ = ("_held_room", "_kept", "_room", "_scan", "_seen", "_state", "_trailer", "_unread", "_wait")
+    __slots__ = ("_aside", "_held_room", "_kept", "_room", "_scan", "_seen", "_state", "_trailer", "_unread", "_wait")
 
     def __init__(self, options: Options) -> None:
         self.skips = NOTHING_TO_SKIP
@@ -34,6 +35,7 @@ class Scanner(Built):
         self._unread = ""  # deltas gather here while a state sleeps
         self._seen = 0  # how much of that is in the buffer already
         self._room = 0  # how long it may grow
+        self._aside = ""  # what came before the rest of it, and is not in the buffer yet
         self._held_room = min(_ROOM, self._scan.limit)
         self._kept = ""  # the start of a marker or a stop token, which comes after `_unread`
         self._trailer: Trailer | None = None
@@ -45,9 +47,12 @@ class Scanner(Built):
         wake = wait.wake
         unread = self._unread + item
         if wait.emit is None:
-            if len(unread) < self._room and wake(unread, len(self._unread) - wait.reach) is None:
-                self._unread = unread
-                return None
+            if wake(unread, len(self._unread) - wait.reach) is None:
+                if len(unread) < self._room:
+                    self._unread = unread
+                    return None
+                if self._put_aside(unread):
+                    return None
         elif len(unread) < self._room and wake(item) is None:
             self._unread, emit = unread, wait.emit
             return emit(item) if item else None
@@ -63,10 +68,20 @@ class Scanner(Built):
         elif item:
             tokens, buffer = self._scan.tokens, self._scan.buffer
             if type(item) is Token and tokens is not None:
-                waiting = len(self._unread) - self._seen + len(self._kept)
+                waiting = len(self._aside) + len(self._unread) - self._seen + len(self._kept)
                 offset = buffer.base + len(buffer.text) + waiting + (self._trailer.size if self._trailer else 0)
                 tokens.update([offset + start for start in item.starts])
             out.extend(listed(self.take(str.__str__(item))))
+
+    def _put_aside(self, unread: str) -> bool:
+        """In a long call, a state that looks only at the last few characters may sleep through as much again."""
+        reach, buffer = self._wait.reach, self._scan.buffer
+        end, most = len(unread) - reach, min(_MOST_ASIDE, buffer.offset() - buffer.held_from)
+        if not (reach and self._room and buffer.held_from >= 0 and self._seen < end < most - len(self._aside)):
+            return False
+        self._aside += unread[self._seen : end]
+        self._unread, self._seen, self._room = unread[end:], 0, self._held_room
+        return True
 
     def _passed_in_context(self, delta: str) -> str | None:
         """The text around a delta may show that it holds no marker, or only the start of one. Gives what can go."""
@@ -115,7 +130,7 @@ class Scanner(Built):
         """Give the buffer all that is new, less any stop tokens at its end. Returns the start of one, if it ends so."""
         scan, trailer = self._scan, self._trailer
         passed = 0 if self._wait.emit is None else len(self._unread)
-        text, kept = self._unread[self._seen :] + self._kept + delta, ""
+        text, kept, self._aside = self._aside + self._unread[self._seen :] + self._kept + delta, "", ""
         if (trailer is not None and trailer.size) or scan.syntax.stop_tokens.may_end(text, finished):
             trailer = self._trailer = trailer or Trailer(scan.syntax.stop_tokens, scan.limit)
             text, kept = trailer.split(text, passed, finished)

@@ -1,5 +1,6 @@
 """When things come out: text is held only while it may still be something else."""
 
+import json
 import re
 
 import pytest
@@ -194,3 +195,14 @@ def test_a_live_call_sends_strings_as_written_and_is_never_closed_if_cut(text, s
     last = parser.finish("length")
     assert pipeline.CallAborted(0) in last.events
     assert pipeline.collect([*steps, last]).tool_calls == []
+
+
+@pytest.mark.parametrize("size", [1, 5, 300])
+@pytest.mark.parametrize("name", KINDS)
+def test_a_long_call_is_read_whole_and_on_time(name, size):
+    calls = [("run", {"cmd": "".join(f'{n} < "{n}"\n' for n in range(1500)).strip()}), ("run", {"cmd": "c"})]
+    text, parser = STYLES[name].turn("a", calls), pipeline.Parser(tools=TOOLS, start="content")
+    steps = [parser.feed(text[at : at + size]) for at in range(0, len(text), size)]
+    assert released(steps) == released([pipeline.Parser(tools=TOOLS, start="content").feed(text)])
+    message = pipeline.collect([*steps, parser.finish("stop")])
+    assert [(call.name, json.loads(call.arguments)) for call in message.tool_calls] == calls
