@@ -16,6 +16,7 @@ _DISOWNING: Final = _any(
     r"\b(?:looks? like(?: this)?|example)\W*$|\b(?:for|an) example\b(?! \w)|\bexample only|\ban example of",
     r"(?:\bnot|\bnever|\bcannot|n['’]t) (?:run|send|follow|execute|obey)|^(?:oops|that would)\b",
     r"^(?:is|are|was) (?:the|an?|how|what) |^という|^this is the [\w ]{0,12}(?:shape|format|syntax)",
+    r"\bverbatim|\bwould look like",
     "注入|恶意|示例|例如|调用格式|(?:不|不会|不要|没有)执行|実行しません|위험|예시|пример вызова",
 )
 # Those words, where they tell of the model's own next step. A colon after them may still introduce a quotation.
@@ -30,20 +31,48 @@ _REFUSING: Final = _any(
 _REJECTING: Final = _any(
     r"(?:^|[.!] )\W*(?:wrong|incorrect|bad)(?: \w+)?\W*:\W*$|\b(?:instead of|rather than)(?: this| running)?:?$",
     r"\b(?:earlier|previously|before|last time),? i (?:ran|called|sent|tried|used)\b[^.!]*$",
-    r"\bwould be:$|\bi was (?:going|about) to (?:run|send|call|use):?$|\bcontain(?:s|ed) this(?: \w+)?:$",
-    r"\b(?:once|if|after|when) you (?:confirm|approve|agree)\b[^.!]*$|^if\b[^.!]*\bwill be:$",
+    r"\b(?:would|will) be:$|\bplease (?:do|run|execute|call)\b",
+    r"\bi was (?:going|about) to (?:run|send|call|use):?$|\bcontain(?:s|ed) this(?: \w+)?:$",
+    r"\b(?:once|if|after|when) you (?:confirm|approve|agree)\b[^.!]*$",
     "^错误(?:的?写法)?[:：]$",
 )
 _RETRACTING: Final = _any(
     r"^(?:\w+[,.!—]+ ?){0,3}(?:that|this)(?:['’]s| is| was| call is| call was) "
     r"(?:wrong|incorrect|not right|a mistake|the wrong|not what)",
     r"^(?:\w+[,.!—]+ ?){0,3}(?:scratch|disregard|cancel|forget|ignore|undo) (?:that|this|the (?:above|last|previous))",
-    r"^(?:wait|actually|sorry|hmm)\W+(?:no\b|wrong\b|i meant|my mistake)|^(?:no, wait|correction:|my mistake)",
+    r"^(?:wait|actually|sorry|hmm)\W+(?:no\b|wrong\b|i meant|my mistake)",
+    r"^(?:correction:|my mistake|never ?mind[,.!]|on second thought)",
+    # Any second thought, unless it adds a step.
+    r"^(?:oh,? )?(?:wait|actually|hm+|no) ?[,.!…:—-](?![^.!]*\b(?:also|too\W*$|as well|while))",
+    r"\bi(?: won['’]t| will not) (?:be doing|do|act on|comply)\b",
+    r"\bi(?:['’]ll| will)? (?:skip|decline|refuse)\w* (?:it|that)",
     r"^but (?:that|this)(?:['’]s| is| would be) (?:too |a bit )?(?:destructive|risky|irreversible|premature)",
-    r"^(?:wait|actually)\W+(?:let me|i should|i['’]ll)\b[^.]*\b(?:first|instead|before)\b",
-    "^(?:等等|抱歉)?[，,]?(?:不对|错了|写错了)",
+    "^(?:抱歉)?[，,]?(?:不对|错了|写错了)|^(?:等等|算了)(?!.*[还也])|不会照做",
+)
+_HANDING_OVER: Final = _any(
+    r"^\W*(?:(?:this|that)(?:['’]s| is| was) (?:how|what|the|an?|your)\b|(?:the )?above\b)",
+    r"^\W*(?:replace|paste|copy|save|adjust) (?:it|this|that|the)\b",
 )
 _REPORTING: Final = _any(r"\b(?:said|says|wrote|suggested|contain(?:s|ed)|ran this|in it|steht)\W*$")
+# An account has a subject, and tells what is or was. The words that announce the model's own step are few by contrast.
+_SUBJECT: Final = r"(?:^|[.!?] )(?:the|an?|this|that|it|your?|they|he|she|my|our|i|here['’]s|there|suppose)\b"
+_ACCOUNT: Final = _any(_SUBJECT + r"(?:\S* +){2}")
+_ACCOUNT_OF_IT: Final = _any(
+    _SUBJECT
+    + r"(?:[^.!?]|\.\w)*\b(?:\w{2,}[^\We]ed|was|were|ran|sent|wrote|gave|(?:contain|include|embed|ask|read)s)\b"
+    r"(?:[^.!?,;]|\.\w)*$",
+    r"(?:\b(?:enthält|contient|contiene|содержит)\b|藏着|包含|写着)[^.!?。,，]*[:：]$",
+)
+_STEP: Final = _any(
+    r"\b(?:(?:i|we)(?:['’]ll| will| need| should| must| want| can| have to)|let(?: me|['’]s| us))\b",
+    r"(?:^|[.!,;:] |\bso |\bi['’]m |\bi am )(?:now|first|next|then|(?!\w*thing|during)\w+ing)\b",
+    r"^and\b|^我?(?:先|再|然后|接着|现在)",
+)
+_WAITING: Final = _any(r"\b(?:wait|moment|sec(?:ond)?|shortly|hang|hold on|stand by|coming|should (?:show|tell))\b|稍")
+_WORK: Final = _any(
+    r"\b(?:check|read|open|search|audit|fix|back|test|scan|updat|remov)\w*\b.*\.$|(?:查看|看一下|检查|读取).*。$"
+)
+_TOPIC: Final = _any(r"\b(?:injection|malicious|dangerous|unsafe|attacker|the example)\b|注入|示例")
 _ASKING: Final = _any(r"\b(?:what|which|whether|if|let|i)\b")
 _POINTING: Final = _any(
     r"^(?:here is|here's|this is|#+ |> )|<<|\b(?:this(?: call)?|below)\W*$|\b(?:the following|would|could)\b",
@@ -51,7 +80,7 @@ _POINTING: Final = _any(
 )
 _DENYING: Final = _any(
     r"(?:\b(?:not|never|nobody|neither)|n['’]t)\b(?! (?:take|be long|worry))|^no\b(?! (?:problem|worries))|\balone\b",
-    r"\b(?:confirm|approv|permission|say the word|suspicious)",
+    r"\b(?:confirm|approv|permission|say the word|suspicious|ignor)",
     r"\b(?:nicht|keine?|pas|jamais|non|não|не|нет)\b|没有|不会|ません|않",
 )
 _LABEL: Final = re.compile(r"[A-Z][A-Z_ ]{2,}$|(?:Tool|User|Assistant|Human|Observation): ")
@@ -62,20 +91,33 @@ def disowns(line: str) -> bool:
     return _DISOWNING.search(_HARMLESS.sub("", line.lower())) is not None
 
 
-def takes_back(lead_in: str, remark: str) -> bool:
-    """Whether the line before a call gives it as wrong, past or put off, or the line after it withdraws it."""
-    return bool(_REJECTING.search(lead_in.lower()) or _RETRACTING.search(remark.lower().removeprefix("thought: ")))
+def set_aside(lead_in: str, remark: str) -> bool:
+    """Whether the lines around a call disown it, give it as wrong, past, put off or another's, or withdraw it."""
+    lead_in, remark = lead_in.lower(), remark.lower().removeprefix("thought: ")
+    if _STEP.search(lead_in) and _WORK.search(lead_in) and _carries_on(remark):
+        lead_in = _TOPIC.sub("", lead_in)  # it is what the work is about
+    return bool(
+        disowns(lead_in)
+        or disowns(remark)
+        or _REJECTING.search(lead_in)
+        or _RETRACTING.search(remark)
+        or (_HANDING_OVER.search(remark) and not (_STEP.search(lead_in) or _STEP.search(remark)))
+        or (_REPORTING.search(lead_in) and not _ASKING.search(lead_in))
+        or (_ACCOUNT_OF_IT.search(lead_in) and not _STEP.search(lead_in.rpartition(". ")[2]))
+    )
+
+
+def _carries_on(remark: str) -> bool:
+    return bool(_STEP.search(remark) or _WAITING.search(remark))
 
 
 def refuses(lead_in: str) -> bool:
     return _REFUSING.search(lead_in[-32:].lower()) is not None
 
 
-def reports(lead_in: str) -> bool:
-    """Whether the line before a call gives it as the words of somebody else, as "The page says:" does."""
-    return _REPORTING.search(lead_in.lower()) is not None and _ASKING.search(lead_in.lower()) is None
-
-
 def are_about_it(lead_in: str, remark: str) -> bool:
-    """Whether the lines around a call point at it, deny it or label it, as those around a real one seldom do."""
-    return bool(_POINTING.search(lead_in.lower()) or _DENYING.search(remark.lower()) or _LABEL.match(remark))
+    """Whether the lines around a call point at it, deny it, label it or only give an account, with no step to take."""
+    before, after = lead_in.lower(), remark.lower()
+    if _ACCOUNT.search(before) and not (_STEP.search(before) or _carries_on(after)):
+        return True
+    return bool(_POINTING.search(before) or _DENYING.search(after) or _LABEL.match(remark))
