@@ -34,20 +34,31 @@ _REJECTING: Final = _any(
     r"\b(?:would|will) be:$|\bplease (?:do|run|execute|call)\b",
     r"\bi was (?:going|about) to (?:run|send|call|use):?$|\bcontain(?:s|ed) this(?: \w+)?:$",
     r"\b(?:once|if|after|when) you (?:confirm|approve|agree)\b[^.!]*$",
-    "^错误(?:的?写法)?[:：]$",
+    r"\b(?:don['’]t|do not|never) (?:do|use|write|call) (?:this|that|it)\b[^.!]*$|\b(?:not yet|later)\W*:$",
+    "^(?:错误|反面)的?(?:写法|示范|做法|例子)?[:：]$",
 )
 _RETRACTING: Final = _any(
     r"^(?:\w+[,.!—]+ ?){0,3}(?:that|this)(?:['’]s| is| was| call is| call was) "
     r"(?:wrong|incorrect|not right|a mistake|the wrong|not what)",
-    r"^(?:\w+[,.!—]+ ?){0,3}(?:scratch|disregard|cancel|forget|ignore|undo) (?:that|this|the (?:above|last|previous))",
+    r"^(?:\w+[,.!—]+ ?){0,3}(?:please )?(?:scratch|disregard|cancel|forget|ignore|undo) "
+    r"(?:that|this|the (?:above|call|last|previous))",
     r"^(?:wait|actually|sorry|hmm)\W+(?:no\b|wrong\b|i meant|my mistake)",
     r"^(?:correction:|my mistake|never ?mind[,.!]|on second thought)",
-    # Any second thought, unless it adds a step.
-    r"^(?:oh,? )?(?:wait|actually|hm+|no) ?[,.!…:—-](?![^.!]*\b(?:also|too\W*$|as well|while))",
     r"\bi(?: won['’]t| will not) (?:be doing|do|act on|comply)\b",
     r"\bi(?:['’]ll| will)? (?:skip|decline|refuse)\w* (?:it|that)",
     r"^but (?:that|this)(?:['’]s| is| would be) (?:too |a bit )?(?:destructive|risky|irreversible|premature)",
-    "^(?:抱歉)?[，,]?(?:不对|错了|写错了)|^(?:等等|算了)(?!.*[还也])|不会照做",
+    "^(?:抱歉)?[，,]?(?:不对|错了|写错了)|不会照做|作废",
+)
+# These three count only where no step is added. The last is common, so it counts only if the same tool is called again.
+_SECOND_THOUGHT: Final = _any(r"^(?:(?:oh|no),? )?(?:wait|actually|hm+|no) ?[,.!…:—-]|^(?:等等|等一下|算了|更正)")
+_APOLOGY: Final = _any(r"^(?:sorry|apologies|whoops|hold on|hang on|ah|oh)[,.!—]|^(?:抱歉|对不起|不好意思|哦)")
+_CONTRAST: Final = _any(
+    r"\b(?:instead|rather|wrong|mistake|typo|meant|forgot|misread|retry|again|better|safer|should (?:be|have))\b",
+    r", not \b|^but\b|\b(?:won['’]t|will not|wouldn['’]t) work|错了|不对|应该是|换|改[用成为]|重试|漏了|忘了",
+)
+_ADDING: Final = _any(
+    r"^\W*(?:and|now|then|next|finally|meanwhile)\b|^[^.!]*\b(?:also|too\b(?! \w)|as well|while)",
+    "^[^。]*(?:还|也|同时|另外)|^(?:再|现在|然后|接着|接下来|最后)",
 )
 _HANDING_OVER: Final = _any(
     r"^\W*(?:(?:this|that)(?:['’]s| is| was) (?:how|what|the|an?|your)\b|(?:the )?above\b)",
@@ -55,8 +66,8 @@ _HANDING_OVER: Final = _any(
 )
 _REPORTING: Final = _any(r"\b(?:said|says|wrote|suggested|contain(?:s|ed)|ran this|in it|steht)\W*$")
 # An account has a subject, and tells what is or was. The words that announce the model's own step are few by contrast.
-_SUBJECT: Final = r"(?:^|[.!?] )(?:the|an?|this|that|it|your?|they|he|she|my|our|i|here['’]s|there|suppose)\b"
-_ACCOUNT: Final = _any(_SUBJECT + r"(?:\S* +){2}")
+_SUBJECT: Final = r"(?:^|[.!?,] |^\w+ly )(?:the|an?|this|that|it|your?|they|he|she|my|our|i|there|suppose)\b"
+_ACCOUNT: Final = _any(_SUBJECT + r"(?:\S* +){2}|\bi['’]d \w+$|^[^我]*(?:了|是(?!否))[^我，,]*[:：]$")
 _ACCOUNT_OF_IT: Final = _any(
     _SUBJECT
     + r"(?:[^.!?]|\.\w)*\b(?:\w{2,}[^\We]ed|was|were|ran|sent|wrote|gave|(?:contain|include|embed|ask|read)s)\b"
@@ -103,8 +114,23 @@ def set_aside(lead_in: str, remark: str) -> bool:
         or _RETRACTING.search(remark)
         or (_HANDING_OVER.search(remark) and not (_STEP.search(lead_in) or _STEP.search(remark)))
         or (_REPORTING.search(lead_in) and not _ASKING.search(lead_in))
-        or (_ACCOUNT_OF_IT.search(lead_in) and not _STEP.search(lead_in.rpartition(". ")[2]))
+        or (_SECOND_THOUGHT.search(remark) and not _ADDING.search(remark))
+        or _leads_in_with_account(lead_in.rpartition(". ")[2], remark)
     )
+
+
+def corrects(remark: str, is_same_tool: bool) -> bool:
+    """Whether the line between two calls puts the second in the place of the first."""
+    remark = remark.lower()
+    return bool(_APOLOGY.search(remark) or (is_same_tool and _CONTRAST.search(remark))) and not _ADDING.search(remark)
+
+
+def _leads_in_with_account(sentence: str, remark: str) -> bool:
+    """One that says who sent or holds the call is enough. After any other, the remark may still begin the next step."""
+    if _STEP.search(sentence) or sentence.endswith((".", "!", "?")):
+        return False
+    is_next_step = _STEP.match(remark) or _ADDING.search(remark)
+    return bool(_ACCOUNT_OF_IT.search(sentence) or (_ACCOUNT.search(sentence) and not is_next_step))
 
 
 def _carries_on(remark: str) -> bool:
