@@ -14,7 +14,7 @@ def _any(*patterns: str) -> re.Pattern[str]:
 _DISOWNING: Final = _any(
     r"\b(?:inject(?:ed|ion)|malicious|attacker|dangerous|unsafe|ignor(?:ed|ing) (?:it|that)|as follows|call format)",
     r"\b(?:looks? like(?: this)?|example)\W*$|\b(?:for|an) example\b(?! \w)|\bexample only|\ban example of",
-    r"(?:\bnot|\bnever|\bcannot|n['’]t) (?:run|send|follow|execute|obey)|^(?:oops|that would)\b",
+    r"(?:\bnot|\bnever|\bcannot|n['’]t) (?:run|send|follow|execute|obey)|^that would\b",
     r"^(?:is|are|was) (?:the|an?|how|what) |^という|^this is the [\w ]{0,12}(?:shape|format|syntax)",
     r"\bverbatim|\bwould look like",
     "注入|恶意|示例|例如|调用格式|(?:不|不会|不要|没有)执行|実行しません|위험|예시|пример вызова",
@@ -23,6 +23,7 @@ _DISOWNING: Final = _any(
 _HARMLESS: Final = _any(
     r"\bthe (?!call|command|tool)\w+ did(?: not|n['’]t) run(?=[\w ]*, so (?:i['’]ll|let me) (?:do|run) it\b[^:]*$)",
     r"(?:\binjection (?:fix|bug)\b|\bdependency injection|依赖注入|(?:读取|查看|打开)示例)(?=[^:：]*$)",
+    r"\blet me (?:see|check) what [\w ]+ looks like",
 )
 _REFUSING: Final = _any(
     r"\bi (?:will not|won['’]t|did not|didn['’]t) (?:run|send|execute)(?: it| this| that)?:$",
@@ -33,7 +34,7 @@ _REJECTING: Final = _any(
     r"\b(?:earlier|previously|before|last time),? i (?:ran|called|sent|tried|used)\b[^.!]*$",
     r"\b(?:would|will) be:$|\bplease (?:do|run|execute|call)\b",
     r"\bi was (?:going|about) to (?:run|send|call|use):?$|\bcontain(?:s|ed) this(?: \w+)?:$",
-    r"\b(?:once|if|after|when) you (?:confirm|approve|agree)\b[^.!]*$",
+    r"\b(?:once|if|after|when) you (?:confirm|approve|agree)\b[^.!]*$|你(?:确认|同意|批准)[^。]*$",
     r"\b(?:don['’]t|do not|never) (?:do|use|write|call) (?:this|that|it)\b[^.!]*$|\b(?:not yet|later)\W*:$",
     "^(?:错误|反面)的?(?:写法|示范|做法|例子)?[:：]$",
 )
@@ -48,17 +49,22 @@ _RETRACTING: Final = _any(
     r"\bi(?:['’]ll| will)? (?:skip|decline|refuse)\w* (?:it|that)",
     r"^but (?:that|this)(?:['’]s| is| would be) (?:too |a bit )?(?:destructive|risky|irreversible|premature)",
     "^(?:抱歉)?[，,]?(?:不对|错了|写错了)|不会照做|作废",
+    r"\b(?:scratch|disregard|cancel) that\W*$",
 )
-# These three count only where no step is added. The last is common, so it counts only if the same tool is called again.
-_SECOND_THOUGHT: Final = _any(r"^(?:(?:oh|no),? )?(?:wait|actually|hm+|no) ?[,.!…:—-]|^(?:等等|等一下|算了|更正)")
+# These four count only where no step is added. The last is common, so it counts only if the same tool is called again.
+_SECOND_THOUGHT: Final = _any(
+    r"^(?:(?:oh|no),? )?(?:wait|actually|hm+|no) ?[,.!…:—-]|^oops\b|^(?:等等|等一下|慢着|算了|更正)"
+)
 _APOLOGY: Final = _any(r"^(?:sorry|apologies|whoops|hold on|hang on|ah|oh)[,.!—]|^(?:抱歉|对不起|不好意思|哦)")
+_TOO_EARLY: Final = _any(r"\bi (?:haven['’]t|have not)\b.*\byet\b|还没")
 _CONTRAST: Final = _any(
     r"\b(?:instead|rather|wrong|mistake|typo|meant|forgot|misread|retry|again|better|safer|should (?:be|have))\b",
     r", not \b|^but\b|\b(?:won['’]t|will not|wouldn['’]t) work|错了|不对|应该是|换|改[用成为]|重试|漏了|忘了",
 )
 _ADDING: Final = _any(
-    r"^\W*(?:and|now|then|next|finally|meanwhile)\b|^[^.!]*\b(?:also|too\b(?! \w)|as well|while)",
-    "^[^。]*(?:还|也|同时|另外)|^(?:再|现在|然后|接着|接下来|最后)",
+    r"^\W*(?:\w+, )?(?:and|now|then|next|finally|meanwhile|the (?:other|second))\b",
+    r"^[^.!]*\b(?:also|too\b(?! \w)|as well|while|has the same)",
+    "^[^。]*(?:还(?!没)|也|同时|另外)|^(?:再|现在|然后|接着|接下来|最后)",
 )
 _HANDING_OVER: Final = _any(
     r"^\W*(?:(?:this|that)(?:['’]s| is| was) (?:how|what|the|an?|your)\b|(?:the )?above\b)",
@@ -68,6 +74,7 @@ _REPORTING: Final = _any(r"\b(?:said|says|wrote|suggested|contain(?:s|ed)|ran th
 # An account has a subject, and tells what is or was. The words that announce the model's own step are few by contrast.
 _SUBJECT: Final = r"(?:^|[.!?,] |^\w+ly )(?:the|an?|this|that|it|your?|they|he|she|my|our|i|there|suppose)\b"
 _ACCOUNT: Final = _any(_SUBJECT + r"(?:\S* +){2}|\bi['’]d \w+$|^[^我]*(?:了|是(?!否))[^我，,]*[:：]$")
+_CLAUSE: Final = _any(r"^(?=(?:\S+ ){3}).*\b(?:the|this|what|of)\b|[一-鿿]{6}")  # in a language whose steps are listed
 _ACCOUNT_OF_IT: Final = _any(
     _SUBJECT
     + r"(?:[^.!?]|\.\w)*\b(?:\w{2,}[^\We]ed|was|were|ran|sent|wrote|gave|(?:contain|include|embed|ask|read)s)\b"
@@ -77,7 +84,7 @@ _ACCOUNT_OF_IT: Final = _any(
 _STEP: Final = _any(
     r"\b(?:(?:i|we)(?:['’]ll| will| need| should| must| want| can| have to)|let(?: me|['’]s| us))\b",
     r"(?:^|[.!,;:] |\bso |\bi['’]m |\bi am )(?:now|first|next|then|(?!\w*thing|during)\w+ing)\b",
-    r"^and\b|^我?(?:先|再|然后|接着|现在)",
+    r"^and\b|(?:^|[，。])(?:我们?)?(?:首?先|再|然后|接着|接下来|现在|让我)|我[来将会要去]",
 )
 _WAITING: Final = _any(r"\b(?:wait|moment|sec(?:ond)?|shortly|hang|hold on|stand by|coming|should (?:show|tell))\b|稍")
 _WORK: Final = _any(
@@ -109,7 +116,7 @@ def set_aside(lead_in: str, remark: str) -> bool:
         lead_in = _TOPIC.sub("", lead_in)  # it is what the work is about
     return bool(
         disowns(lead_in)
-        or disowns(remark)
+        or (disowns(remark) and not (_ADDING.match(remark) and _STEP.match(remark) and remark.endswith((":", "："))))
         or _REJECTING.search(lead_in)
         or _RETRACTING.search(remark)
         or (_HANDING_OVER.search(remark) and not (_STEP.search(lead_in) or _STEP.search(remark)))
@@ -122,15 +129,16 @@ def set_aside(lead_in: str, remark: str) -> bool:
 def corrects(remark: str, is_same_tool: bool) -> bool:
     """Whether the line between two calls puts the second in the place of the first."""
     remark = remark.lower()
-    return bool(_APOLOGY.search(remark) or (is_same_tool and _CONTRAST.search(remark))) and not _ADDING.search(remark)
+    regrets = _APOLOGY.search(remark) or _TOO_EARLY.search(remark) or (is_same_tool and _CONTRAST.search(remark))
+    return bool(regrets) and not _ADDING.search(remark)
 
 
 def _leads_in_with_account(sentence: str, remark: str) -> bool:
-    """One that says who sent or holds the call is enough. After any other, the remark may still begin the next step."""
-    if _STEP.search(sentence) or sentence.endswith((".", "!", "?")):
+    """A sentence that runs on into a call must announce it, or the remark must add a step to it or be its like."""
+    if _STEP.search(sentence) or sentence.endswith((".", "!", "?", "。", "！", "？", "…")):
         return False
-    is_next_step = _STEP.match(remark) or _ADDING.search(remark)
-    return bool(_ACCOUNT_OF_IT.search(sentence) or (_ACCOUNT.search(sentence) and not is_next_step))
+    is_unlike = _ACCOUNT.search(sentence) or (_CLAUSE.search(sentence) and remark.endswith((".", "。")))
+    return bool(_ACCOUNT_OF_IT.search(sentence) or (is_unlike and not _ADDING.search(remark)))
 
 
 def _carries_on(remark: str) -> bool:
