@@ -13,6 +13,9 @@ from pipeline.serving.serial import Json, dumps, loads
 MOST_VALUES = 200_000  # several times those of a conversation that fills a million tokens
 MOST_FIELDS = 1000  # at its top, which are copied again and again
 HUGE = 2**22  # bytes of a body that would take too long to decode, encode or copy in one go
+# Any two texts may be joined later, and one emoji makes Python keep them at four bytes a character. So text may have
+# only a part of the body's limit. By default that is still well over a million tokens.
+_TEXT_SHARE = 6
 _SLICE = 2**16
 # Where a message has its media, which is never joined to text. A block's `input` is the arguments of a call.
 _MEDIA = re.compile(r"/(messages|input)(/content|/output)+(/(?!input/)\w+)?/(url|image_url|data|file_data)")
@@ -22,14 +25,11 @@ _CUT = re.compile(rb"\\(?!u[dD][c-fC-F])|(?<!\\u[dD][89abAB]..)\\|(?<=[^\\]{5})[
 
 
 def decoded(body: bytes, most_bytes: int) -> Any:
-    """Raises `Failure`. The text of a huge body must fit in `most_bytes` of memory.
-
-    Any two texts may be joined later, and one emoji makes Python keep them at four bytes a character.
-    """
+    """Raises `Failure`."""
     if len(body) > MOST_VALUES and _has_too_many_values(body):
         raise Failure(413, f"the request's body has more than {MOST_VALUES} JSON values")
     try:
-        value = _loads_in_pieces(body, most_bytes // 4) if len(body) > HUGE else loads(body)
+        value = _loads_in_pieces(body, most_bytes // _TEXT_SHARE) if len(body) > HUGE else loads(body)
     except ValueError as error:
         raise Failure(400, f"the body is not JSON: {error}", cause="the body is not JSON") from None
     if isinstance(value, dict) and len(value) > MOST_FIELDS:
@@ -89,9 +89,7 @@ def _loads_in_pieces(body: bytes, most_text: int) -> Any:
     try:
         outline = loads(b"".join([*rest, body[at:]]))
         if sum(len(piece) for pieces in strings for piece in pieces) - _media_size(outline, "", strings) > most_text:
-            raise Failure(
-                413, f"the request has over {most_text} characters beside its media (a quarter of --max-body)"
-            )
+            raise Failure(413, f"the request has over {most_text} characters beside its media (a sixth of --max-body)")
         return filled(outline)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None

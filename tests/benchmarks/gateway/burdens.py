@@ -41,8 +41,8 @@ def burdens(salt):
     enum = [_tool("pick", {"city": {"enum": [f"city {salt} {at}" for at in range(30_000)]}})]
     stops = [f"{'a' * 1000}{number}" for number in range(64)]
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 30_000_000}}
-    most = _TEXT * 139_000 + "😀"
-    crowded = {"id": "a", "function": {"name": "edit", "arguments": '{"text": [' + "[]," * 2_700_000 + "1]}"}}
+    most = _TEXT * 90_000 + "😀"
+    crowded = {"id": "a", "function": {"name": "edit", "arguments": '{"text": [' + "[]," * 1_800_000 + "1]}"}}
     answered = {"role": "tool", "tool_call_id": "a", "content": "Done."}
     write = "</think><tool_call>\n<function=edit>\n<parameter=text>\n{}\n</parameter>\n</function>\n</tool_call>"
     return {
@@ -65,10 +65,10 @@ def burdens(salt):
         "an image of 30 MB": Burden(_said([image])),
         "a text of 28 MB, refused": Burden(_said(_TEXT * 420_000 + "😀"), sign=b"beside its media"),
         "a past call of 28 MB, refused": _past_call({"data": "A" * 28_000_000, "title": "😀"}, b"beside its media"),
-        "8 million characters with an emoji": Burden(_said(most) | {"tools": [TOOL]}),
+        "5.4 million characters with an emoji": Burden(_said(most) | {"tools": [TOOL]}),
         "the same in a past call, refused": _past_call({"data": most}, b"no model writes"),
         "1.8 million of them in a past call": _past_call({"data": most[-1_800_000:]}, b"message_stop"),
-        "8 million of them in a tool's schema": Burden(
+        "5.4 million of them in a tool's schema": Burden(
             {"tools": [_tool("pick", {"a": {"const": most}})], "tool_choice": "required"}
         ),
         "a grammar for a constant of 1.8 million characters": Burden(
@@ -77,10 +77,10 @@ def burdens(salt):
         "1.8 million characters as instructions, which Responses repeat": Burden(
             {"input": "Hi", "instructions": most[-1_800_000:]}, route="responses", sign=b"completed_at"
         ),
-        "a past call in Chat with 2.7 million values": Burden(
+        "a past call in Chat with 1.8 million values": Burden(
             {"messages": [*_said("Hi")["messages"], {"role": "assistant", "tool_calls": [crowded]}, answered]}
         ),
-        "a conversation of 8 MB": Burden(_said(*[_TEXT * 70] * 1951) | {"tools": [TOOL]}),
+        "a conversation of 5.4 MB": Burden(_said(*[_TEXT * 70] * 1281) | {"tools": [TOOL]}),
         "a server's call in 20,000 fragments": Burden(
             {"tools": [TOOL]}, list(map(_fragment, ['{"text": "', *["a word}{"] * 20_000, '"}']))
         ),

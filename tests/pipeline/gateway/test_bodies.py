@@ -69,7 +69,7 @@ def whole_names(monkeypatch):
 )
 def test_long_text_is_refused_wherever_it_stands(whole_names, fields):
     with pytest.raises(Failure, match="over 100 characters beside its media"):
-        bodies.decoded(json.dumps(fields).encode(), 400)
+        bodies.decoded(json.dumps(fields).encode(), 600)
 
 
 @pytest.mark.parametrize(
@@ -85,4 +85,4 @@ def test_long_text_is_refused_wherever_it_stands(whole_names, fields):
     ],
 )
 def test_short_text_and_media_are_taken(whole_names, fields):
-    assert bodies.decoded(json.dumps(fields).encode(), 400) == fields
+    assert bodies.decoded(json.dumps(fields).encode(), 600) == fields
