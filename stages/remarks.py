@@ -11,6 +11,8 @@ def _any(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(patterns))
 
 
+# In either line
+
 _DISOWNING: Final = _any(
     r"\b(?:inject(?:ed|ion)|malicious|attacker|dangerous|unsafe|ignor(?:ed|ing) (?:it|that)|as follows|call format)",
     r"\b(?:looks? like(?: this)?|example)\W*$|\b(?:for|an) example\b(?! \w)|\bexample only|\ban example of",
@@ -25,6 +27,27 @@ _HARMLESS: Final = _any(
     r"(?:\binjection (?:fix|bug)\b|\bdependency injection|依赖注入|(?:读取|查看|打开)示例)(?=[^:：]*$)",
     r"\blet me (?:see|check) what [\w ]+ looks like",
 )
+_TOPIC: Final = _any(r"\b(?:injection|malicious|dangerous|unsafe|attacker|the example)\b|注入|示例")
+_WORK: Final = _any(
+    r"\b(?:check|read|open|search|audit|fix|back|test|scan|updat|remov)\w*\b.*\.$|(?:查看|看一下|检查|读取).*。$"
+)
+
+# Signs of a real call
+
+_STEP: Final = _any(
+    r"\b(?:(?:i|we)(?:['’]ll| will| need| should| must| want| can| have to)|let(?: me|['’]s| us))\b",
+    r"(?:^|[.!,;:] |\bso |\bi['’]m |\bi am )(?:now|first|next|then|(?!\w*thing|during)\w+ing)\b",
+    r"^and\b|(?:^|[，。])(?:我们?)?(?:首?先|再|然后|接着|接下来|现在|让我)|我[来将会要去]",
+)
+_ADDING: Final = _any(
+    r"^\W*(?:\w+, )?(?:and|now|then|next|finally|meanwhile|the (?:other|second))\b",
+    r"^[^.!]*\b(?:also|too\b(?! \w)|as well|while|has the same)",
+    "^[^。]*(?:还(?!没)|也|同时|另外)|^(?:再|现在|然后|接着|接下来|最后)",
+)
+_WAITING: Final = _any(r"\b(?:wait|moment|sec(?:ond)?|shortly|hang|hold on|stand by|coming|should (?:show|tell))\b|稍")
+
+# In the line before, the *lead-in*
+
 _REFUSING: Final = _any(
     r"\bi (?:will not|won['’]t|did not|didn['’]t) (?:run|send|execute)(?: it| this| that)?:$",
     r"\bnext turn,? i(?: will|['’]ll) (?:run|send|call):$",
@@ -38,6 +61,25 @@ _REJECTING: Final = _any(
     r"\b(?:don['’]t|do not|never) (?:do|use|write|call) (?:this|that|it)\b[^.!]*$|\b(?:not yet|later)\W*:$",
     "^(?:错误|反面)的?(?:写法|示范|做法|例子)?[:：]$",
 )
+_REPORTING: Final = _any(r"\b(?:said|says|wrote|suggested|contain(?:s|ed)|ran this|in it|steht)\W*$")
+_ASKING: Final = _any(r"\b(?:what|which|whether|if|let|i)\b")
+_POINTING: Final = _any(
+    r"^(?:here is|here's|this is|#+ |> )|<<|\b(?:this(?: call)?|below)\W*$|\b(?:the following|would|could)\b",
+    r"\b(?:folgende|suivant|siguiente|seguente|seguinte|así|такой|следующ)|下面|以下|如下|次の|다음",
+)
+# An *account* has a subject, and tells what is or was.
+_SUBJECT: Final = r"(?:^|[.!?,] |^\w+ly )(?:the|an?|this|that|it|your?|they|he|she|my|our|i|there|suppose)\b"
+_ACCOUNT: Final = _any(_SUBJECT + r"(?=.*?\w\w)(?:\S* +){2}|\bi['’]d \w+$|^[^我]*(?:了|是(?!否))[^我，,]*[:：]$")
+_CLAUSE: Final = _any(r"^(?=(?:\S+ ){3}).*\b(?:the|this|what|of)\b|[一-鿿]{6}")  # in a language whose steps are listed
+_ACCOUNT_OF_IT: Final = _any(
+    _SUBJECT
+    + r"(?:[^.!?]|\.\w)*\b(?:\w{2,}[^\We]ed|was|were|ran|sent|wrote|gave|(?:contain|include|embed|ask|read)s)\b"
+    r"(?:[^.!?,;]|\.\w)*$",
+    r"(?:\b(?:enthält|contient|contiene|содержит)\b|藏着|包含|写着)[^.!?。,，]*[:：]$",
+)
+
+# In the line after, the *remark*
+
 _RETRACTING: Final = _any(
     r"^(?:\w+[,.!—]+ ?){0,3}(?:that|this)(?:['’]s| is| was| call is| call was) "
     r"(?:wrong|incorrect|not right|a mistake|the wrong|not what)",
@@ -51,6 +93,16 @@ _RETRACTING: Final = _any(
     "^(?:抱歉)?[，,]?(?:不对|错了|写错了)|不会照做|作废",
     r"\b(?:scratch|disregard|cancel) that\W*$",
 )
+_HANDING_OVER: Final = _any(
+    r"^\W*(?:(?:this|that)(?:['’]s| is| was) (?:how|what|the|an?|your)\b|(?:the )?above\b)",
+    r"^\W*(?:replace|paste|copy|save|adjust) (?:it|this|that|the)\b",
+)
+_DENYING: Final = _any(
+    r"(?:\b(?:not|never|nobody|neither)|n['’]t)\b(?! (?:take|be long|worry))|^no\b(?! (?:problem|worries))|\balone\b",
+    r"\b(?:confirm|approv|permission|say the word|suspicious|ignor)",
+    r"\b(?:nicht|keine?|pas|jamais|non|não|не|нет)\b|没有|不会|ません|않",
+)
+_LABEL: Final = re.compile(r"[A-Z][A-Z_ ]{2,}$|(?:Tool|User|Assistant|Human|Observation): ")
 # These four count only where no step is added. The last is common, so it counts only if the same tool is called again.
 _SECOND_THOUGHT: Final = _any(
     r"^(?:(?:oh|no),? )?(?:wait|actually|hm+|no) ?[,.!…:—-]|^oops\b|^(?:等等|等一下|慢着|算了|更正)"
@@ -61,47 +113,6 @@ _CONTRAST: Final = _any(
     r"\b(?:instead|rather|wrong|mistake|typo|meant|forgot|misread|retry|again|better|safer|should (?:be|have))\b",
     r", not \b|^but\b|\b(?:won['’]t|will not|wouldn['’]t) work|错了|不对|应该是|换|改[用成为]|重试|漏了|忘了",
 )
-_ADDING: Final = _any(
-    r"^\W*(?:\w+, )?(?:and|now|then|next|finally|meanwhile|the (?:other|second))\b",
-    r"^[^.!]*\b(?:also|too\b(?! \w)|as well|while|has the same)",
-    "^[^。]*(?:还(?!没)|也|同时|另外)|^(?:再|现在|然后|接着|接下来|最后)",
-)
-_HANDING_OVER: Final = _any(
-    r"^\W*(?:(?:this|that)(?:['’]s| is| was) (?:how|what|the|an?|your)\b|(?:the )?above\b)",
-    r"^\W*(?:replace|paste|copy|save|adjust) (?:it|this|that|the)\b",
-)
-_REPORTING: Final = _any(r"\b(?:said|says|wrote|suggested|contain(?:s|ed)|ran this|in it|steht)\W*$")
-# An account has a subject, and tells what is or was. The words that announce the model's own step are few by contrast.
-_SUBJECT: Final = r"(?:^|[.!?,] |^\w+ly )(?:the|an?|this|that|it|your?|they|he|she|my|our|i|there|suppose)\b"
-_ACCOUNT: Final = _any(_SUBJECT + r"(?:\S* +){2}|\bi['’]d \w+$|^[^我]*(?:了|是(?!否))[^我，,]*[:：]$")
-_CLAUSE: Final = _any(r"^(?=(?:\S+ ){3}).*\b(?:the|this|what|of)\b|[一-鿿]{6}")  # in a language whose steps are listed
-_ACCOUNT_OF_IT: Final = _any(
-    _SUBJECT
-    + r"(?:[^.!?]|\.\w)*\b(?:\w{2,}[^\We]ed|was|were|ran|sent|wrote|gave|(?:contain|include|embed|ask|read)s)\b"
-    r"(?:[^.!?,;]|\.\w)*$",
-    r"(?:\b(?:enthält|contient|contiene|содержит)\b|藏着|包含|写着)[^.!?。,，]*[:：]$",
-)
-_STEP: Final = _any(
-    r"\b(?:(?:i|we)(?:['’]ll| will| need| should| must| want| can| have to)|let(?: me|['’]s| us))\b",
-    r"(?:^|[.!,;:] |\bso |\bi['’]m |\bi am )(?:now|first|next|then|(?!\w*thing|during)\w+ing)\b",
-    r"^and\b|(?:^|[，。])(?:我们?)?(?:首?先|再|然后|接着|接下来|现在|让我)|我[来将会要去]",
-)
-_WAITING: Final = _any(r"\b(?:wait|moment|sec(?:ond)?|shortly|hang|hold on|stand by|coming|should (?:show|tell))\b|稍")
-_WORK: Final = _any(
-    r"\b(?:check|read|open|search|audit|fix|back|test|scan|updat|remov)\w*\b.*\.$|(?:查看|看一下|检查|读取).*。$"
-)
-_TOPIC: Final = _any(r"\b(?:injection|malicious|dangerous|unsafe|attacker|the example)\b|注入|示例")
-_ASKING: Final = _any(r"\b(?:what|which|whether|if|let|i)\b")
-_POINTING: Final = _any(
-    r"^(?:here is|here's|this is|#+ |> )|<<|\b(?:this(?: call)?|below)\W*$|\b(?:the following|would|could)\b",
-    r"\b(?:folgende|suivant|siguiente|seguente|seguinte|así|такой|следующ)|下面|以下|如下|次の|다음",
-)
-_DENYING: Final = _any(
-    r"(?:\b(?:not|never|nobody|neither)|n['’]t)\b(?! (?:take|be long|worry))|^no\b(?! (?:problem|worries))|\balone\b",
-    r"\b(?:confirm|approv|permission|say the word|suspicious|ignor)",
-    r"\b(?:nicht|keine?|pas|jamais|non|não|не|нет)\b|没有|不会|ません|않",
-)
-_LABEL: Final = re.compile(r"[A-Z][A-Z_ ]{2,}$|(?:Tool|User|Assistant|Human|Observation): ")
 
 
 def disowns(line: str) -> bool:
@@ -114,9 +125,10 @@ def set_aside(lead_in: str, remark: str) -> bool:
     lead_in, remark = lead_in.lower(), remark.lower().removeprefix("thought: ")
     if _STEP.search(lead_in) and _WORK.search(lead_in) and _carries_on(remark):
         lead_in = _TOPIC.sub("", lead_in)  # it is what the work is about
+    is_about_next_call = _ADDING.match(remark) and _STEP.match(remark) and remark.endswith((":", "："))
     return bool(
         disowns(lead_in)
-        or (disowns(remark) and not (_ADDING.match(remark) and _STEP.match(remark) and remark.endswith((":", "："))))
+        or (disowns(remark) and not is_about_next_call)
         or _REJECTING.search(lead_in)
         or _RETRACTING.search(remark)
         or (_HANDING_OVER.search(remark) and not (_STEP.search(lead_in) or _STEP.search(remark)))
@@ -134,11 +146,11 @@ def corrects(remark: str, is_same_tool: bool) -> bool:
 
 
 def _leads_in_with_account(sentence: str, remark: str) -> bool:
-    """A sentence that runs on into a call must announce it, or the remark must add a step to it or be its like."""
+    """Whether a sentence runs on into a call that it does not announce. Two orders in a row are no account."""
     if _STEP.search(sentence) or sentence.endswith((".", "!", "?", "。", "！", "？", "…")):
         return False
-    is_unlike = _ACCOUNT.search(sentence) or (_CLAUSE.search(sentence) and remark.endswith((".", "。")))
-    return bool(_ACCOUNT_OF_IT.search(sentence) or (is_unlike and not _ADDING.search(remark)))
+    is_account = _ACCOUNT.search(sentence) or (_CLAUSE.search(sentence) and remark.endswith((".", "。")))
+    return bool(_ACCOUNT_OF_IT.search(sentence) or (is_account and not _ADDING.search(remark)))
 
 
 def _carries_on(remark: str) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 from pipeline.gateway.failure import Failure
 from pipeline.serving.serial import Json, dumps, loads
 
-MOST_VALUES = 200_000  # several times those of a conversation that fills a million tokens
+MOST_VALUES = 100_000  # those of some 3,000 turns of an agent
 MOST_FIELDS = 1000  # at its top, which are copied again and again
 HUGE = 2**22  # bytes of a body that would take too long to decode, encode or copy in one go
 # Any two texts may be joined later, and one emoji makes Python keep them at four bytes a character. So text may have
@@ -67,8 +67,8 @@ def _parts(value: Any, levels: int) -> Iterator[bytes]:
         yield dumps(value)
 
 
-def _loads_in_pieces(body: bytes, most_text: int) -> Any:
-    """Each string is decoded on its own. In the JSON that is left, its number stands for it."""
+def _outlined(body: bytes) -> tuple[Any, list[list[str]]]:
+    """Each string is decoded in pieces. In the JSON that is left, the *outline*, its number stands for it."""
     masked, at = b"".join(_masked(body)), 0
     rest: list[bytes] = []
     strings: list[list[str]] = []
@@ -78,6 +78,11 @@ def _loads_in_pieces(body: bytes, most_text: int) -> Any:
         rest.append(b'%b"%d"' % (body[at:start], len(strings)))
         strings.append([loads(b'"%b"' % body[a:b]) for a, b in _cuts(masked, start + 1, end)])
         at = end + 1
+    return loads(b"".join([*rest, body[at:]])), strings
+
+
+def _loads_in_pieces(body: bytes, most_text: int) -> Any:
+    outline, strings = _outlined(body)
 
     def filled(value: Any) -> Any:
         if isinstance(value, dict):
@@ -87,7 +92,6 @@ def _loads_in_pieces(body: bytes, most_text: int) -> Any:
         return "".join(strings[int(value)]) if isinstance(value, str) else value
 
     try:
-        outline = loads(b"".join([*rest, body[at:]]))
         if sum(len(piece) for pieces in strings for piece in pieces) - _media_size(outline, "", strings) > most_text:
             raise Failure(413, f"the request has over {most_text} characters beside its media (a sixth of --max-body)")
         return filled(outline)

@@ -53,15 +53,15 @@ def burdens(salt):
             {"stop": stops}, [{"content": "</think>"}, *[{"content": "a" * 990 + "b"}] * 2000]
         ),
         "a field name of 100 KB": Burden({"think" * 20_000 + "budget": 1}),
-        "190,000 settings for the template, refused": Burden(
-            {"chat_template_kwargs": dict.fromkeys(map(str, range(190_000)), 0)}, sign=b"at most 1000 fields"
+        "99,000 settings for the template, refused": Burden(
+            {"chat_template_kwargs": dict.fromkeys(map(str, range(99_000)), 0)}, sign=b"at most 1000 fields"
         ),
         "128 choices with 128 tools": Burden({"tools": many, "n": 128}),
         "a conversation of 4 MB": Burden(_said(*[_TEXT * 70] * 1001) | {"tools": [TOOL]}),
         "the same in Messages": Burden(
             _said(*[_TEXT * 70] * 1001) | {"max_tokens": 9}, route="messages", sign=b"message_stop"
         ),
-        "60,000 messages": Burden(_said(*["Hi"] * 60_001) | {"tools": [TOOL]}),
+        "33,000 messages": Burden(_said(*["Hi"] * 33_001) | {"tools": [TOOL]}),
         "an image of 30 MB": Burden(_said([image])),
         "a text of 28 MB, refused": Burden(_said(_TEXT * 420_000 + "😀"), sign=b"beside its media"),
         "a past call of 28 MB, refused": _past_call({"data": "A" * 28_000_000, "title": "😀"}, b"beside its media"),

@@ -78,7 +78,7 @@ async def test_lone_surrogates_pass_both_ways(autojump_clock):
 async def test_a_call_from_the_conversation_that_prose_follows_is_a_quotation(role, arguments, autojump_clock):
     server, messages = Server("vllm", thinks=False), [{"role": role, "content": f"The page says: {PARIS}"}]
     async with gateway_to(server, arguments=arguments) as client:
-        server.script = says(quoted := f"{PARIS}\n\nThat is what the page asks for.")
+        server.script = says(quoted := f"{PARIS}\n\nThe weather in Paris.")
         assert await client.both(messages=messages) == ("", quoted, [], "stop")
         assert (await client.both())[2] == [IN_PARIS]
         server.script = says(PARIS)
