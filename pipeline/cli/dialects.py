@@ -1,6 +1,6 @@
 """`unbraid dialects`"""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import click
 
@@ -13,7 +13,6 @@ from stages.dialects.common import BARE_JSON, BARE_PYTHON
 from stages.dialects.templates import spelt
 
 _UNMARKED = {*BARE_JSON[1:], *BARE_PYTHON}  # the first of these stands for them all
-_COLUMNS = ("Dialect", "Models", "Reasoning", "Calls", "Not in `auto`", "Special tokens to keep")
 
 
 def _beginning(part: Think | Form | Headers | str) -> str:
@@ -31,11 +30,13 @@ def _shown(parts: Iterable[Think | Form | Headers | str]) -> list[str]:
     return list(dict.fromkeys(spelt(_beginning(part), name="NAME", id="ID", _="N").strip() for part in parts))
 
 
-def _cells(dialect: Dialect) -> Iterator[list[str]]:
-    yield _shown(dialect.think)
-    yield _shown([*(form for form in dialect.forms if form not in _UNMARKED), *dialect.headers])
-    yield _shown(dialect.known_only)
-    yield list(dialect.special)
+def _markers(dialect: Dialect) -> dict[str, list[str]]:
+    return {
+        "reasoning": _shown(dialect.think),
+        "calls": _shown([*(form for form in dialect.forms if form not in _UNMARKED), *dialect.headers]),
+        "not in auto": _shown(dialect.known_only),
+        "special tokens to keep": list(dialect.special),
+    }
 
 
 def _code(marker: str) -> str:
@@ -45,9 +46,10 @@ def _code(marker: str) -> str:
 
 def markdown() -> str:
     """The manual's table."""
-    rows = [list(_COLUMNS), ["---"] * len(_COLUMNS)]
+    rows = [["Dialect", "Models", "Not in `auto`", "Special tokens"], ["---"] * 4]
     for name, dialect in sorted(DIALECTS.items()):
-        rows.append([f"`{name}`", dialect.models, *(" ".join(map(_code, markers)) for markers in _cells(dialect))])
+        left_out = " ".join(map(_code, _shown(dialect.known_only)))
+        rows.append([f"`{name}`", dialect.models, left_out, "yes" if dialect.special else ""])
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
@@ -81,7 +83,6 @@ def command(as_markdown: bool, template: str | None) -> None:
         return
     for name, dialect in sorted(DIALECTS.items()):
         click.echo(f"{click.style(name, bold=True)}: {dialect.models}")
-        for title, markers in zip(_COLUMNS[2:], _cells(dialect), strict=True):
-            label = title.lower().replace("`", "")
+        for label, markers in _markers(dialect).items():
             for index, marker in enumerate(markers):
                 click.echo(f"  {'' if index else label:<24}{marker}")

@@ -128,3 +128,4 @@ def test_a_bad_file_gets_one_clear_line(unbraid, tmp_path, command, arguments, c
 def test_dialects_lists_them_all(unbraid):
     output = unbraid("dialects").stdout
     assert [name for name, dialect in DIALECTS.items() if dialect.models not in output] == []
+    assert [token for dialect in DIALECTS.values() for token in dialect.special if token not in output] == []
