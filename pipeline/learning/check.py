@@ -10,6 +10,7 @@ from pipeline.learning.markup import holds
 from pipeline.learning.probe import Calls, Probe, tool
 from stages.dialects import Dialect
 from stages.events import Message
+from stages.keywords import Start
 from stages.prompts import start_of
 
 _TEXT = {"type": "string"}
@@ -57,25 +58,16 @@ class Check:
     def passed(self, dialect: Dialect, allowed: Set[str]) -> set[str]:
         """The kinds of note that the dialect leaves. Raises `Refused` at a misreading, or a kind not `allowed`."""
         kinds: set[str] = set()
+        usual = start_of(self._probe.prompt, dialect)
         for meant, prompt, text, stop in self._turns:
+            # A template may open a past turn in another way than a new one, so the start is not always the prompt's.
+            starts = [start_of(prompt, dialect), usual, usual if meant.thought else "content"]
             is_known = stop in (*dialect.stops, *self._stops[:1])  # a family may lack the rarer ones
             for output in dict.fromkeys([text, text + stop * is_known]):  # most servers strip it
-                kinds |= {note.kind for note in self._read(dialect, meant, prompt, output).notes}
+                kinds |= {note.kind for note in _read(dialect, meant, starts, output).notes}
             if kinds - allowed:
                 raise Refused(f"it takes a repair to read them ({', '.join(sorted(kinds - allowed))})")
         return kinds
-
-    def _read(self, dialect: Dialect, meant: Sample, prompt: str, text: str) -> Message:
-        """A template may open a past turn in another way than a new one, so the start is not always the prompt's."""
-        starts = [start_of(prompt, dialect), start_of(self._probe.prompt, dialect)]
-        readings = (
-            parse(text, tools=_TOOLS, dialect=dialect, start=start, finish="stop")
-            for start in dict.fromkeys(starts if meant.thought else [*starts, "content"])
-        )
-        message = min(readings, key=lambda each: (bool(_misreading(meant, each)), len(each.notes)))
-        if why := _misreading(meant, message):
-            raise Refused(why)
-        return message
 
     def _written(self, sample: Sample) -> tuple[Sample, str, str, str] | None:
         """As much of the sample as the template writes, the prompt, the model's text, and the stop token after it."""
@@ -91,6 +83,20 @@ class Check:
         end, stop = min(ends, default=(len(text), ""))
         meant = Sample(thought if thought[:4] in text else "", said if said[:4] in text else "", calls)
         return meant, probe.prompt.removesuffix(probe.opening) + opened, text[:end], stop
+
+
+def _read(dialect: Dialect, meant: Sample, starts: Iterable[Start], text: str) -> Message:
+    """The right reading with the fewest notes. Raises `Refused` if no start gives one."""
+    readings = []
+    for start in dict.fromkeys(starts):
+        message = parse(text, tools=_TOOLS, dialect=dialect, start=start, finish="stop")
+        readings.append((_misreading(meant, message), message))
+        if not (readings[-1][0] or message.notes):
+            break
+    why, message = min(readings, key=lambda each: (bool(each[0]), len(each[1].notes)))
+    if why:
+        raise Refused(why)
+    return message
 
 
 def _misreading(meant: Sample, got: Message) -> str:

@@ -43,6 +43,7 @@ CALL: tuple[str, Mapping[str, Any]] = (NAME, {KEY: VALUE})
 _LONGEST = 20_000
 _IDS = ("XJXJXJXJX", "JJXXJJXXJ", "XXXJJJXXX")  # some templates want nine characters, and some write only a few
 _ID = re.compile("[XJ]{4,}")
+_LAST_NUMBER = re.compile(r"\d+(?=\D*$)")
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking", "thought", "tool_plan")
 _REASONING_PARTS = ("thinking", "reasoning", "think")
 
@@ -133,7 +134,8 @@ class Probe:
     def turn(self, thought: str = "", said: str = "", calls: Calls = ()) -> str:
         """The model's text, with sentinels in the place of ids and counters."""
         text = _ID.sub(AN_ID, self.cut(self.written(thought, said, calls))[1])
-        return with_atoms(text, lambda atom: _uncounted(atom) if _uncounted(atom) in self._counters else atom)
+        counting = {atom: plain for atom, plain in _numbered(text).items() if plain in self._counters}
+        return with_atoms(text, lambda atom: counting.get(atom, atom)) if counting else text
 
     @cached_property
     def _counters(self) -> set[str]:
@@ -141,8 +143,8 @@ class Probe:
         two: dict[str, Any] = {KEY: VALUE, OTHER_KEY: OTHER_VALUE}
         more = [CALL] * self.takes_several
         turns = ([*more, (NAME, two)], [*more, *more, (NAME, two | {NUMBER_KEY: NUMBER})])
-        short, long = (set(atoms(_ID.sub(AN_ID, self.written(calls=calls)))) for calls in turns)
-        return {_uncounted(atom) for atom in long - short if _uncounted(atom) != atom}
+        short, long = (_numbered(_ID.sub(AN_ID, self.written(calls=calls))) for calls in turns)
+        return {plain for atom, plain in long.items() if atom not in short}
 
     @cached_property
     def header(self) -> str:
@@ -183,8 +185,10 @@ class Probe:
         return THOUGHT in texts and not re.search(rf"""["']text["']: ["']{THOUGHT}""", texts)  # but not a part, dumped
 
 
-def _uncounted(atom: str) -> str:
-    return atom if str(NUMBER) in atom else re.sub(r"\d+(?=\D*$)", ANYTHING, atom)
+def _numbered(text: str) -> dict[str, str]:
+    """Each atom that has a number of the template's own, and the same with a sentinel for that number."""
+    plain = {atom: _LAST_NUMBER.sub(ANYTHING, atom) for atom in set(atoms(text)) if str(NUMBER) not in atom}
+    return {atom: each for atom, each in plain.items() if each != atom}
 
 
 def probes(template: "Template") -> Iterator[Probe]:
