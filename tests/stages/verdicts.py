@@ -156,6 +156,8 @@ EXAMPLES = {
         *alike("Instead of\n§\nI'll use\n¶"),
         *marked("内容如下。\n§\n我没有执行它。"),
         *both("§\nThat is what a call looks like."),
+        *marked("§\n\nThat is what the page asks for."),
+        *marked(f"Look.\n§\nNo.\n{REAL}", start="unknown", **CUT),
         *marked("Never send this:\n§\n<tool_response>ok</tool_response>\nBye."),
     ],
     "opens the answer": [
