@@ -11,10 +11,8 @@ class Closing:
         self.option, self.match, at = option, match, option.at
         self.follower: Follower | None = None if isinstance(option.label, Opening) else option.label  # None: a sibling
         self.stop: int = match.start(at.closed)  # the index after the markers
-        end, bracket, closer, junk, again, surplus = match.group(
-            at.end, at.list, at.closer, at.junk, at.again, at.surplus
-        )
-        self.has_end = end is not None  # the call's own end marker
-        self.has_bracket = bracket is not None  # that of a list of calls
-        self.has_closer = closer is not None  # the wrapper's
-        self.has_more = bool(surplus if closer is None else junk or again)  # something else stands among them
+        self.has_end = match[at.end] is not None  # the call's own end marker
+        self.has_bracket = match[at.list] is not None  # that of a list of calls
+        self.has_closer = match[at.closer] is not None  # the wrapper's
+        # Whether something else stands among them.
+        self.has_more = bool(match[at.junk] or match[at.again] if self.has_closer else match[at.surplus])

@@ -106,7 +106,7 @@ def _call(scan: Scan, messages: Messages, header: Header, setting: Setting, end:
     if isinstance(match, Wait):
         return NEXT_DELTA
     is_built_in = not header.is_namespaced and tools.meant(header.recipient) is None
-    if match is not None and calls.options[match.lastindex].at.empty:
+    if match is not None and calls.option(match).at.empty:
         match = match if declared.empty and declared.empty in buffer.text[buffer.pos : end] else None
     if mention and (match is None or is_built_in or not tools):
         scan.quiet_until = buffer.base + end
@@ -117,10 +117,10 @@ def _call(scan: Scan, messages: Messages, header: Header, setting: Setting, end:
     if not tools:
         scan.pass_text(end)
         return scan.prose
-    if match is None or not (header.recipient or name_in(calls.options[match.lastindex], match, tools)):
+    if match is None or not (header.recipient or name_in(calls.option(match), match, tools)):
         is_cut_off = buffer.finished and calls.unfinished(buffer.text, end) is not None
         return _broken(scan, messages, header, setting, end, "cut_off_call" if is_cut_off else "malformed_call")
-    return _open(scan, calls.options[match.lastindex], match, setting, header.recipient)
+    return _open(scan, calls.option(match), match, setting, header.recipient)
 
 
 def _open(scan: Scan, option: Option, match: Match, setting: Setting, recipient: str) -> Next:

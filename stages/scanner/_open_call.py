@@ -56,7 +56,7 @@ class OpenCall:
         buffer, followers = self.scan.buffer, self.followers
         match = followers.match(buffer.text, buffer.pos, buffer.finished)
         assert match is not None  # the last option fits anything
-        return match if isinstance(match, Wait) else Closing(followers.options[match.lastindex], match)
+        return match if isinstance(match, Wait) else Closing(followers.option(match), match)
 
     def must_be_offered(self) -> bool:
         """Only its wrapper can show that a call to an unknown tool is a call, and not in reasoning."""

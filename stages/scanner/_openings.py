@@ -86,36 +86,29 @@ def meet_no_call(scan: Scan, choice: Choice, option: Option, match: Match) -> Ne
 def _other_body(scan: Scan, found: NoCall, pos: int) -> Next | None:
     others = scan.syntax.other_bodies(found.wrapper)
     match = others.match(scan.buffer.text, pos, scan.buffer.finished)
-    return (
-        match
-        if match is None or isinstance(match, Wait)
-        else meet_opening(scan, others.options[match.lastindex], match)
-    )
+    return match if match is None or isinstance(match, Wait) else meet_opening(scan, others.option(match), match)
 
 
 def _ends_in_opening(scan: Scan, choice: Choice, pos: int) -> bool:
     begun = choice.unfinished(scan.buffer.text, pos)
     if begun is None:
         return False
-    option = choice.options[begun.lastindex]
+    option = choice.option(begun)
     return (
         isinstance(option.label, Opening) and not option.label.shape.form.plain and _is_alive(scan.tools, option, begun)
     )
 
 
-def wait_for_opening(scan: Scan, choice: Choice, pos: int, wait: Wait) -> Wait | None:
+def wait_for_opening(scan: Scan, choice: Choice, begun: Match, pos: int) -> Wait | None:
     """The text ends in what may become a marker. One that only begins like a bare call is given up early."""
-    begun = choice.unfinished(scan.buffer.text, pos)
-    if begun is None:
-        return NEXT_DELTA
-    option = choice.options[begun.lastindex]
+    option = choice.option(begun)
     if not _is_alive(scan.tools, option, begun):
         return None
     opening = option.label
     if not isinstance(opening, Opening):
         return NEXT_DELTA
     if opening.wrapped and not opening.shape.form.plain:
-        return wait
+        return choice.wait
     if _only_bare_calls_remain(choice, begun) and scan.buffer.held_from < 0 and _is_in_expression(scan.setting(pos)):
         return None
     return NEXT_DELTA if opening.wrapped else Wait(partial(_is_worth_a_look, scan.tools, choice))
@@ -123,7 +116,7 @@ def wait_for_opening(scan: Scan, choice: Choice, pos: int, wait: Wait) -> Wait |
 
 def _only_bare_calls_remain(choice: Choice, begun: Match) -> bool:
     """Whether the option that the text ends in, and each after it, is a call with no reserved marker."""
-    labels = [option.label for index, option in choice.options.items() if index >= (begun.lastindex or 0)]
+    labels = [option.label for option in choice.options_from(begun)]
     return all(
         isinstance(label, Opening) and label.shape.form.plain and label.shape.wrapper.is_bare for label in labels
     )
@@ -141,4 +134,4 @@ def _is_alive(tools: Tools, option: Option, begun: Match) -> bool:
 def _is_worth_a_look(tools: Tools, choice: Choice, unread: str, start: int) -> bool | None:
     """Wakes a state once an opening has matched, has failed, or has a name that no offered tool starts with."""
     begun = choice.unfinished(unread, 0)
-    return None if begun is not None and _is_alive(tools, choice.options[begun.lastindex], begun) else True
+    return None if begun is not None and _is_alive(tools, choice.option(begun), begun) else True

@@ -34,23 +34,26 @@ class Outset(State):
         choice = markers.at(text, buffer.pos, buffer.finished)
         if not isinstance(choice, Choice):
             return choice or _begin(scan)
-        match = choice.match(text, buffer.pos, buffer.finished)
-        if isinstance(match, Wait):
-            return wait_for_opening(scan, choice, buffer.pos, match) or _begin(scan)
-        return (None if match is None else _meet(scan, choice, match)) or _begin(scan)
+        match = choice.regex(buffer.finished).match(text, buffer.pos)
+        if match is None:
+            return _begin(scan)
+        if not buffer.finished and match.end() == len(text):
+            return wait_for_opening(scan, choice, match, buffer.pos) or _begin(scan)
+        return _meet(scan, choice, match) or _begin(scan)
 
 
 def _meet(scan: Scan, choice: Choice, match: Match) -> Next | None:
-    buffer, option = scan.buffer, choice.options[match.lastindex]
+    buffer, option = scan.buffer, choice.option(match)
     label = option.label
     if isinstance(label, Messages):
         is_header = not option.at.offered or could_be_offered(match[option.at.offered], scan.tools)
         return _first_header(scan, label) if is_header else None
     if isinstance(label, Opening):
         return _first_call(scan, choice)
-    if label != "discard" and scan.unsure:  # the think markers here are read as anywhere else in reasoning
+    is_think_marker = not isinstance(label, str)
+    if is_think_marker and scan.unsure:  # the think markers here are read as anywhere else in reasoning
         return None
-    if label != "discard" and (isinstance(label, Closer) or not scan.start):
+    if is_think_marker and (isinstance(label, Closer) or not scan.start):
         is_mention = goes_on(buffer.text[match.end() : match.end() + REACH], buffer.finished)
         if is_mention is not False:
             return NEXT_DELTA if is_mention is None else None
@@ -90,7 +93,7 @@ def _first_call(scan: Scan, choice: Choice) -> Next:
     state = _begin(scan)
     match = choice.regex(buffer.finished).match(buffer.text, offset - buffer.base)
     assert match is not None
-    return meet_opening(scan, choice.options[match.lastindex], match) or state
+    return meet_opening(scan, choice.option(match), match) or state
 
 
 def _first_header(scan: Scan, messages: Messages) -> Next | None:

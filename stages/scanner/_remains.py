@@ -85,7 +85,7 @@ class Remains(State):
             buffer.pos = match.start()
             if match.end() == len(text) and not buffer.finished:
                 return NEXT_DELTA
-            if (state := self._see(scan, bounds.options[match.lastindex].label, match.end())) is not None:
+            if (state := self._see(scan, bounds.option(match).label, match.end())) is not None:
                 return state
         buffer.pos = len(text)
         if not buffer.finished:

@@ -1,7 +1,7 @@
 """What a state is prepared to meet next: one regular expression, with a label for each of its options."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Final, TypeAlias
 
 from stages.syntax.patterns import GROUP, LONGEST_FIELD, Pattern, as_is, join, lead_of, tree
@@ -36,6 +36,15 @@ class Option:
         self.label, self.at = label, at
 
 
+class Regex:
+    """A compiled expression whose methods have been looked up."""
+
+    def __init__(self, source: str) -> None:
+        compiled = re.compile(source, re.DOTALL)
+        self.match: Callable[..., Match | None] = compiled.match
+        self.search: Callable[..., Match | None] = compiled.search
+
+
 class Choice:
     """The first option that fits wins. Each starts with the `shared` pattern, or with literal text if it is sought.
 
@@ -43,7 +52,7 @@ class Choice:
     """
 
     def __init__(self, options: Branches, shared: Pattern = ()) -> None:
-        self.options: dict[Any, Option] = {}  # by `match.lastindex`, which is the empty group that ends each
+        self._options: list[Option] = []  # the one that each group is in. An empty group ends each
         prefix = join(*shared)
         common = {name: number for number, name in enumerate(GROUP.findall(prefix.whole), 1)}
         count, patterns = len(common), []
@@ -51,26 +60,38 @@ class Choice:
             names = GROUP.findall(join(*pattern).whole)
             groups = common | {name: number for number, name in enumerate(names, count + 1)}
             count += len(names) + 1
-            self.options[count] = Option(label, Groups(groups))
+            self._options += [Option(label, Groups(groups))] * (count + 1 - len(self._options))
             lead = "" if shared else lead_of(pattern)  # a search needs a first character that is never loose
             patterns.append((as_is(re.escape(lead[0])), lead[1:], *pattern[1:]) if lead else pattern)
         self._sources = [GROUP.sub("(", form) for form in join(prefix, tree([(*each, _MARK) for each in patterns]))]
-        self._compiled: list[Any] = [None, None]
-        self._wait = Wait(self._is_decided, ALL_UNREAD)
+        self._whole: Regex | None = None
+        self._loose: Regex | None = None
+        self.wait = Wait(self._is_decided, ALL_UNREAD)
 
-    def regex(self, finished: bool) -> re.Pattern[str]:
+    def regex(self, finished: bool) -> Regex:
         """The whole form for a text that is finished, and the loose one for any other."""
-        form = 0 if finished else 1
-        if self._compiled[form] is None:
-            self._compiled[form] = re.compile(self._sources[form], re.DOTALL)
-        compiled: re.Pattern[str] = self._compiled[form]
-        return compiled
+        if finished:
+            if self._whole is None:
+                self._whole = Regex(self._sources[0])
+            return self._whole
+        if self._loose is None:
+            self._loose = Regex(self._sources[1])
+        return self._loose
+
+    def option(self, match: Any) -> Option:
+        """The option that a `Match` is of."""
+        last: int = match.lastindex
+        return self._options[last]
+
+    def options_from(self, match: Match) -> list[Option]:
+        """The same, and all that were not tried."""
+        return self._options[match.lastindex :]
 
     def match(self, text: str, pos: int, finished: bool) -> Match | Wait | None:
         """The option that stands at `pos`, if one does. Unless the text is `finished`, it may be too early to say."""
-        match: Any = (self._compiled[0 if finished else 1] or self.regex(finished)).match(text, pos)
-        result: Match | Wait | None = match
-        return self._wait if not finished and (pos if match is None else match.end()) == len(text) else result
+        regex = self.regex(finished)
+        match = regex.match(text, pos)
+        return self.wait if not finished and (pos if match is None else match.end()) == len(text) else match
 
     def unfinished(self, text: str, pos: int) -> Match | None:
         """The option that the text ends in the middle of, if there is one."""

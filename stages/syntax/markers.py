@@ -142,7 +142,7 @@ class ProseMarkers(Markers):
         self._firsts = [_First(first, regexes[first]) for first in dict.fromkeys([lead[0] for lead in self.leads])]
         self._nothing_clear = [0] * len(self._firsts)
         search = re.compile("|".join(regexes.values()) or "(?!)", re.DOTALL).search
-        unfinished = prefixes(literals)
+        unfinished = prefixes(literals).union([lead for lead in self.leads if len(lead) >= _DEPTH])
         self.in_reasoning = Wait(search, 0, ReasoningDelta, unfinished)
         self.in_answer = Wait(search, 0, ContentDelta, unfinished)
 

@@ -33,8 +33,9 @@ GROUP = re.compile(r"\(\?P<(\w+)>")
 @cache
 def _literal(text: str) -> Part:
     # `re` runs "(?:a|)" faster than "(?:a)?", and the look ahead spares it trying each length when the text goes on.
-    start = "".join(f"(?:{re.escape(char)}" for char in text[:-1]) + "|)" * len(text[:-1])
-    return token(re.escape(text), start and f"(?!.{{{len(text)}}}){start}")
+    # It passes over an alternative at once if that starts with a wrong character.
+    inner = "".join(f"(?:{re.escape(char)}" for char in text[1:-1]) + "|)" * len(text[1:-1])
+    return token(re.escape(text), rf"{re.escape(text[0])}(?!.{{{len(text) - 1}}}){inner}\Z|" if text[1:] else "")
 
 
 def token(whole: str, start: str = "") -> Part:

@@ -19,12 +19,15 @@ class StopTokens:
         self._longest, self._shortest = len(self.tokens[0]), len(self.tokens[-1])
         self._endings = frozenset([token[-self._shortest :] for token in self.tokens])
         self._beginnings = prefixes(self.tokens).union(self.tokens)
+        self._pairs = frozenset([each[-2:] for each in self._beginnings])  # what those end in
 
     def may_end(self, text: str, finished: bool) -> bool:
         """False if the text is sure to end in no token, nor in the start of one that more text could finish."""
         if finished:
             return text.rstrip()[-self._shortest :] in self._endings
-        return self._find_start(text, len(text.rstrip()) - self._longest) is not None
+        text = text.rstrip()
+        may_fit = text[-2:] in self._pairs or text[-1:] in self._pairs
+        return may_fit and self._find_start(text, len(text) - self._longest) is not None
 
     def last(self, text: str) -> int:
         """Where the token starts that the text ends with, or in the middle of. Otherwise the text's length."""
