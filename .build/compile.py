@@ -23,6 +23,7 @@ MODULES = [
     "pipeline/tokens/reader.py",
     "pipeline/tokens/vocabulary.py",
     "stages/base.py",
+    "stages/debris.py",
     "stages/deferral/_[!_]*.py",
     "stages/ids.py",
     "stages/mentions.py",
@@ -91,7 +92,7 @@ def main() -> None:
         bind_classes(path)
         mark_acyclic(path)
     flags = ["--ignore-missing-imports", "--follow-imports=silent"]
-    modules = mypycify([*flags, *map(str, paths)], opt_level="2", debug_level="0", group_name="stages._compiled")
+    modules = mypycify([*flags, *map(str, paths)], opt_level="3", debug_level="0", group_name="stages._compiled")
     for module in modules:
         if "-Werror" in module.extra_compile_args:  # GCC or Clang. Warnings about generated code help nobody
             module.extra_compile_args = [*module.extra_compile_args, "-w", "-fvisibility=hidden", "-fno-plt"]

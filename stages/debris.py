@@ -64,16 +64,14 @@ def damaged_call(options: Options, setting: Setting, next_form: Form | None, fol
     call that stayed text, and that nothing showed to be an example.
     """
     dialect, before = options.dialect, setting.before
-    if next_form is not None:  # a quote mark that is still open at a real call has opened nothing
-        is_example = bool(setting.block) or setting.is_in_blockquote()
-    else:
-        is_example = setting.is_in_quotation()
     if follows_text and _call_end(dialect).match("}" + before.rstrip()):
         return before, ""
-    if not is_example and (head := _LONE_CALL.match(before)) and options.tools.offers(head[1]):
-        return before, ""
-    raw = "" if is_example else _broken_end(dialect, setting) or _unread_call(dialect, options.tools, setting)
-    if raw or next_form is None:
+    is_lone = (head := _LONE_CALL.match(before)) is not None and options.tools.offers(head[1])
+    raw = before if is_lone else _broken_end(dialect, setting) or _unread_call(dialect, options.tools, setting)
+    if next_form is None:
+        return raw if raw and not setting.is_in_quotation() else "", ""
+    is_example = bool(setting.block) or setting.is_in_blockquote()  # a quote mark still open at a call opened nothing
+    if raw and not is_example:
         return raw, ""
     ends_alike = next_form.plain or not next_form.closer or before.rstrip().endswith(next_form.closer)
     if ends_alike and not is_example and is_call_like(options.tools, before):

@@ -58,22 +58,20 @@ class _First:
         self._seen: dict[str, bool] = {}  # whether it could start one, by the character before it and the two after
 
     def find(self, text: str, pos: int, stop: int) -> int:
-        """The character stands at `pos`."""
+        """The character stands at `pos`. Where could a marker start with it, before `stop`?"""
         character, never, seen, last = self.character, self._never, self._seen, len(text) - 1
-        while pos >= 0:
-            if pos == last or text[pos + 1] not in never:
+        while 0 < pos < last:
+            if text[pos + 1] not in never:
                 could = seen.get(around := text[pos - 1 : pos + 3])
-                if could or (could is None and self._could_start(text, pos, around)):
-                    return pos
+                if could or (could is None and self._could_start(around)):
+                    break
             pos = text.find(character, pos + 1, stop)
-        return stop
+        return stop if pos < 0 else pos
 
-    def _could_start(self, text: str, pos: int, around: str) -> bool:
-        could = self._match(text, pos) is not None
-        if len(around) == 4 and len(self._seen) < _MOST_SEEN:
-            ends_here = self._match(around + "\0" if could else around, 1) is not None  # or else what follows decided
-            if ends_here == could:
-                self._seen[around] = could
+    def _could_start(self, around: str) -> bool:
+        could = self._match(around, 1) is not None
+        if len(self._seen) < _MOST_SEEN:
+            self._seen[around] = could
         return could
 
 
@@ -142,6 +140,7 @@ class ProseMarkers(Markers):
         self._firsts = [_First(first, regexes[first]) for first in dict.fromkeys([lead[0] for lead in self.leads])]
         self._nothing_clear = [0] * len(self._firsts)
         search = re.compile("|".join(regexes.values()) or "(?!)", re.DOTALL).search
+        # A whole lead is unfinished too: only the text after it can show what it is.
         unfinished = prefixes(literals).union([lead for lead in self.leads if len(lead) >= _DEPTH])
         self.in_reasoning = Wait(search, 0, ReasoningDelta, unfinished)
         self.in_answer = Wait(search, 0, ContentDelta, unfinished)
