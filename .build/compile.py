@@ -94,8 +94,10 @@ def main() -> None:
     flags = ["--ignore-missing-imports", "--follow-imports=silent"]
     modules = mypycify([*flags, *map(str, paths)], opt_level="3", debug_level="0", group_name="stages._compiled")
     for module in modules:
-        if "-Werror" in module.extra_compile_args:  # GCC or Clang. Warnings about generated code help nobody
-            module.extra_compile_args = [*module.extra_compile_args, "-w", "-fvisibility=hidden", "-fno-plt"]
+        if "-Werror" in module.extra_compile_args:  # GCC or Clang
+            # Warnings about generated code help nobody. With -w alone, looking for them takes a quarter of the time.
+            more = ["-w", "-Wno-all", "-fvisibility=hidden", "-fno-plt"]
+            module.extra_compile_args = [*module.extra_compile_args, *more]
     setup(name="unbraid", packages=[], ext_modules=modules, script_args=["-q", "build_ext", "--inplace"])
     subprocess.run([sys.executable, "-c", CHECK], check=True)
 

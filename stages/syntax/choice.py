@@ -37,7 +37,7 @@ class Option:
 
 
 class Regex:
-    """A compiled expression whose methods have been looked up."""
+    """A compiled expression. Its methods are kept, since compiled code would look them up by name at each use."""
 
     def __init__(self, source: str) -> None:
         compiled = re.compile(source, re.DOTALL)
@@ -89,8 +89,7 @@ class Choice:
 
     def match(self, text: str, pos: int, finished: bool) -> Match | Wait | None:
         """The option that stands at `pos`, if one does. Unless the text is `finished`, it may be too early to say."""
-        regex = self.regex(finished)
-        match = regex.match(text, pos)
+        match = self.regex(finished).match(text, pos)
         return self.wait if not finished and (pos if match is None else match.end()) == len(text) else match
 
     def unfinished(self, text: str, pos: int) -> Match | None:
