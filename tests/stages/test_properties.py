@@ -123,3 +123,9 @@ def test_soups_of_markers_never_raise_lose_nothing_and_give_one_message():
             dialect=rng.choice(["auto", rng.choice(list(DIALECTS))]),
             stranded=rng.choice(["keep", "run"]),
         )
+
+
+@pytest.mark.parametrize("between", ["\n, ", " ,  ", ",\n\n"])
+def test_text_between_the_calls_of_a_broken_list_does_not_depend_on_the_cut(between):
+    text = 'functools[{"name": "run", "arguments": {"cmd"' + between + '{"name": "ping", "arguments": {}}]'
+    invariants.check(["<think>Hm.</think>", text], None, tools=TOOLS, start="unknown")
