@@ -6,6 +6,9 @@ No such list is whole. So these only ever keep a call from running, and only the
 import re
 from typing import Final
 
+_STOPS: Final = (".", "!", "?", "。", "！", "？", "…")
+_COLONS: Final = (":", "：")
+
 
 def _any(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(patterns))
@@ -43,6 +46,7 @@ _ADDING: Final = _any(
     r"^\W*(?:\w+, )?(?:and|now|then|next|finally|meanwhile|the (?:other|second))\b",
     r"^[^.!]*\b(?:also|too\b(?! \w)|as well|while|has the same)",
     "^[^。]*(?:还(?!没)|也|同时|另外)|^(?:再|现在|然后|接着|接下来|最后)",
+    r"^(?:und|dann|danach|jetzt|et|puis|ensuite|y|luego|después|ahora|depois|poi|и|затем|теперь)\b|^(?:次に|続いて|그리고)",
 )
 _WAITING: Final = _any(r"\b(?:wait|moment|sec(?:ond)?|shortly|hang|hold on|stand by|coming|should (?:show|tell))\b|稍")
 
@@ -63,9 +67,16 @@ _REJECTING: Final = _any(
 )
 _REPORTING: Final = _any(r"\b(?:said|says|wrote|suggested|contain(?:s|ed)|ran this|in it|steht)\W*$")
 _ASKING: Final = _any(r"\b(?:what|which|whether|if|let|i)\b")
+_FOLLOWING: Final = r"\b(?:folgende|suivant|siguiente|seguente|seguinte|así|такой|следующ)|下面|以下|如下|次の|다음"
 _POINTING: Final = _any(
     r"^(?:here is|here's|this is|#+ |> )|<<|\b(?:this(?: call)?|below)\W*$|\b(?:the following|would|could)\b",
-    r"\b(?:folgende|suivant|siguiente|seguente|seguinte|así|такой|следующ)|下面|以下|如下|次の|다음",
+    _FOLLOWING,
+)
+_NAMING_TEXT: Final = _any(
+    r"^\W*(?:here(?:['’]s| is| are) )?(?:(?:the|its|full|raw|file|first|last) )*"
+    r"(?:what|contents?|text|body|output|excerpt|snippet|lines?|from|inhalt|contenu|contenido|содержимое)\b",
+    r"\b(?:contents|excerpt)\W*$|内容は|내용은",
+    _FOLLOWING,
 )
 # An *account* has a subject, and tells what is or was.
 _SUBJECT: Final = r"(?:^|[.!?,] |^\w+ly )(?:the|an?|this|that|it|your?|they|he|she|my|our|i|there|suppose)\b"
@@ -125,7 +136,7 @@ def set_aside(lead_in: str, remark: str) -> bool:
     lead_in, remark = lead_in.lower(), remark.lower().removeprefix("thought: ")
     if _STEP.search(lead_in) and _WORK.search(lead_in) and _carries_on(remark):
         lead_in = _TOPIC.sub("", lead_in)  # it is what the work is about
-    is_about_next_call = _ADDING.match(remark) and _STEP.match(remark) and remark.endswith((":", "："))
+    is_about_next_call = _ADDING.match(remark) and _STEP.match(remark) and remark.endswith(_COLONS)
     return bool(
         disowns(lead_in)
         or (disowns(remark) and not is_about_next_call)
@@ -145,9 +156,28 @@ def corrects(remark: str, is_same_tool: bool) -> bool:
     return bool(regrets) and not _ADDING.search(remark)
 
 
+def sets_apart(before: str, next_lead_in: str) -> bool:
+    """Whether text runs on into a call and announces no step, though a whole sentence leads to the next call.
+
+    A model leads in to the calls that it makes in one manner. The change of manner shows in any language.
+    """
+    lines = [line.rstrip() for line in before.lower().rstrip(" ").removesuffix("\n").split("\n")]
+    start = len(lines) - 1
+    while start > 0 and lines[start] and not lines[start].endswith(_COLONS):  # to the line that introduces its block
+        start -= 1
+    lead_in = "\n".join(lines[: start + 1]).rstrip().rpartition("\n")[2]
+    if not next_lead_in.endswith(_STOPS) or any(_STEP.search(line) for line in (lead_in, *lines[start:])):
+        return False
+    last = before.rstrip()[-1:]
+    is_in_block = last.isalnum() and before.rstrip(" ").endswith("\n")
+    if is_in_block or (lead_in.endswith(_COLONS) and _NAMING_TEXT.search(lead_in)):
+        return True
+    return last in _COLONS and not _ADDING.search(next_lead_in.lower())
+
+
 def _leads_in_with_account(sentence: str, remark: str) -> bool:
     """Whether a sentence runs on into a call that it does not announce. Two orders in a row are no account."""
-    if _STEP.search(sentence) or sentence.endswith((".", "!", "?", "。", "！", "？", "…")):
+    if _STEP.search(sentence) or sentence.endswith(_STOPS):
         return False
     is_account = _ACCOUNT.search(sentence) or (_CLAUSE.search(sentence) and remark.endswith((".", "。")))
     return bool(_ACCOUNT_OF_IT.search(sentence) or (is_account and not _ADDING.search(remark)))
