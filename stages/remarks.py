@@ -8,6 +8,7 @@ from typing import Final
 
 _STOPS: Final = (".", "!", "?", "。", "！", "？", "…")
 _COLONS: Final = (":", "：")
+_SENTENCE_END: Final = re.compile(r"(?<=[^\d.][.!?])(?<!\.\w\.)\s+|(?<=[。！？])\s*(?=\S)")
 
 
 def _any(*patterns: str) -> re.Pattern[str]:
@@ -23,6 +24,7 @@ _DISOWNING: Final = _any(
     r"^(?:is|are|was) (?:the|an?|how|what) |^という|^this is the [\w ]{0,12}(?:shape|format|syntax)",
     r"\bverbatim|\bwould look like",
     "注入|恶意|示例|例如|调用格式|(?:不|不会|不要|没有)执行|実行しません|위험|예시|пример вызова",
+    r"\b(?:por e[jx]emplo|par exemple|(?:per|ad) esempio|zum beispiel|например)\b|例えば|たとえば|예를 들",
 )
 # Those words, where they tell of the model's own next step. A colon after them may still introduce a quotation.
 _HARMLESS: Final = _any(
@@ -44,10 +46,11 @@ _STEP: Final = _any(
 )
 _ADDING: Final = _any(
     r"^\W*(?:\w+, )?(?:and|now|then|next|finally|meanwhile|the (?:other|second))\b",
-    r"^[^.!]*\b(?:also|too\b(?! \w)|as well|while|has the same)",
+    r"^(?:[^.!]|\.\w)*\b(?:also|too\b(?! \w)|as well|while|has the same)",
     "^[^。]*(?:还(?!没)|也|同时|另外)|^(?:再|现在|然后|接着|接下来|最后)",
     r"^(?:und|dann|danach|jetzt|et|puis|ensuite|y|luego|después|ahora|depois|poi|и|затем|теперь)\b|^(?:次に|続いて|그리고)",
 )
+_ORDER: Final = _any(r"\W*(?:step \d|\d\. |[a-z]+ (?:up )?(?:the|an?|it|all|both)\b)")
 _WAITING: Final = _any(r"\b(?:wait|moment|sec(?:ond)?|shortly|hang|hold on|stand by|coming|should (?:show|tell))\b|稍")
 
 # In the line before, the *lead-in*
@@ -118,7 +121,10 @@ _LABEL: Final = re.compile(r"[A-Z][A-Z_ ]{2,}$|(?:Tool|User|Assistant|Human|Obse
 _SECOND_THOUGHT: Final = _any(
     r"^(?:(?:oh|no),? )?(?:wait|actually|hm+|no) ?[,.!…:—-]|^oops\b|^(?:等等|等一下|慢着|算了|更正)"
 )
-_APOLOGY: Final = _any(r"^(?:sorry|apologies|whoops|hold on|hang on|ah|oh)[,.!—]|^(?:抱歉|对不起|不好意思|哦)")
+_APOLOGY: Final = _any(
+    r"^(?:sorry|apologies|whoops|hold on|hang on|ah|oh)[,.!—]|^(?:抱歉|对不起|不好意思|哦|すみません|失礼|申し訳|죄송)",
+    r"^\W*(?:p[ae]rd[oóã]|d[ie]sculp|lo siento|désolé|scus[ai]|entschuldig|извин|прости|o?ups\b|ой\b)",
+)
 _TOO_EARLY: Final = _any(r"\bi (?:haven['’]t|have not)\b.*\byet\b|还没")
 _CONTRAST: Final = _any(
     r"\b(?:instead|rather|wrong|mistake|typo|meant|forgot|misread|retry|again|better|safer|should (?:be|have))\b",
@@ -134,7 +140,7 @@ def disowns(line: str) -> bool:
 def set_aside(lead_in: str, remark: str) -> bool:
     """Whether the lines around a call disown it, give it as wrong, past, put off or another's, or withdraw it."""
     lead_in, remark = lead_in.lower(), remark.lower().removeprefix("thought: ")
-    if _STEP.search(lead_in) and _WORK.search(lead_in) and _carries_on(remark):
+    if _STEP.search(lead_in) and _WORK.search(lead_in) and (_carries_on(remark) or _ADDING.search(remark)):
         lead_in = _TOPIC.sub("", lead_in)  # it is what the work is about
     is_about_next_call = _ADDING.match(remark) and _STEP.match(remark) and remark.endswith(_COLONS)
     return bool(
@@ -173,6 +179,16 @@ def sets_apart(before: str, next_lead_in: str) -> bool:
     if is_in_block or (lead_in.endswith(_COLONS) and _NAMING_TEXT.search(lead_in)):
         return True
     return last in _COLONS and not _ADDING.search(next_lead_in.lower())
+
+
+def comments_on(lead_in: str, prose: str) -> bool:
+    """Whether the prose between two calls says something else before it leads to the second, and no step was announced.
+
+    A call that was made has no result yet, so there is little to say of it. One that was shown is discussed.
+    """
+    lead_in, (first, *others) = lead_in.lower(), _SENTENCE_END.split(prose.lower().strip(), 1)
+    is_announced = not lead_in or _STEP.search(lead_in) or _ORDER.match(lead_in)
+    return bool(others) and not (is_announced or _carries_on(first) or _ADDING.search(first))
 
 
 def _leads_in_with_account(sentence: str, remark: str) -> bool:
