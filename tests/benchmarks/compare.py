@@ -151,7 +151,7 @@ _EXISTING = click.Path(exists=True, path_type=Path)
 @click.option("--cases", type=_EXISTING, default=correctness.CASES, help="A directory of cases in JSONL.")
 @click.option("--explain", is_flag=True, help="Under `correct`, print what each parser got wrong.")
 @against_option
-@click.option("--seed", default=3307, show_default=True)
+@click.option("--seed", default=5821, show_default=True)
 @click.option("--rounds", default=7, show_default=True)
 @click.option("--chart", metavar="FILE", help="Draw the inline table in this SVG or PNG file.")
 def main(wanted, names, formats, recording, cases, explain, against, seed, rounds, chart):
