@@ -140,7 +140,7 @@ def disowns(line: str) -> bool:
 def set_aside(lead_in: str, remark: str) -> bool:
     """Whether the lines around a call disown it, give it as wrong, past, put off or another's, or withdraw it."""
     lead_in, remark = lead_in.lower(), remark.lower().removeprefix("thought: ")
-    if _STEP.search(lead_in) and _WORK.search(lead_in) and (_carries_on(remark) or _ADDING.search(remark)):
+    if _STEP.search(lead_in) and _WORK.search(lead_in) and _moves_on(remark):
         lead_in = _TOPIC.sub("", lead_in)  # it is what the work is about
     is_about_next_call = _ADDING.match(remark) and _STEP.match(remark) and remark.endswith(_COLONS)
     return bool(
@@ -188,7 +188,7 @@ def comments_on(lead_in: str, prose: str) -> bool:
     """
     lead_in, (first, *others) = lead_in.lower(), _SENTENCE_END.split(prose.lower().strip(), 1)
     is_announced = not lead_in or _STEP.search(lead_in) or _ORDER.match(lead_in)
-    return bool(others) and not (is_announced or _carries_on(first) or _ADDING.search(first))
+    return bool(others) and not (is_announced or _moves_on(first))
 
 
 def _leads_in_with_account(sentence: str, remark: str) -> bool:
@@ -201,6 +201,10 @@ def _leads_in_with_account(sentence: str, remark: str) -> bool:
 
 def _carries_on(remark: str) -> bool:
     return bool(_STEP.search(remark) or _WAITING.search(remark))
+
+
+def _moves_on(remark: str) -> bool:
+    return _carries_on(remark) or _ADDING.search(remark) is not None
 
 
 def refuses(lead_in: str) -> bool:
