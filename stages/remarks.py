@@ -50,7 +50,11 @@ _ADDING: Final = _any(
     "^[^。]*(?:还(?!没)|也|同时|另外)|^(?:再|现在|然后|接着|接下来|最后)",
     r"^(?:und|dann|danach|jetzt|et|puis|ensuite|y|luego|después|ahora|depois|poi|и|затем|теперь)\b|^(?:次に|続いて|그리고)",
 )
-_ORDER: Final = _any(r"\W*(?:step \d|\d\. |[a-z]+ (?:up )?(?:the|an?|it|all|both)\b)")
+_ORDER: Final = _any(
+    r"\W*(?:step \d|\d\. )",
+    r"\W*(?:add|back|build|check|clear|create|delete|edit|fix|install|list|move|open|read|remove|run|update|write) "
+    r"(?:up )?(?:the|an?|it|all|both)\b",
+)
 _WAITING: Final = _any(r"\b(?:wait|moment|sec(?:ond)?|shortly|hang|hold on|stand by|coming|should (?:show|tell))\b|稍")
 
 # In the line before, the *lead-in*

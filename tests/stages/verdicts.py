@@ -272,6 +272,8 @@ EXAMPLES = {
         ),
         *alike("The fixture file contains a single entry.\n§\nThe format looks fine. Next I'll check the parser.\n¶"),
         *alike("**tests/data/case3.txt**\n\n§\n\nThat's the file you asked to see. Now the loader.\n¶"),
+        *alike("In the log there is one entry.\n§\nThat looks fine. Next, the parser.\n¶"),
+        *alike("Inside the fixture is a single entry.\n§\nThat looks fine. Next, the parser.\n¶"),
         *alike("Lokissa on yksi rivi.\n§\nSe poisti kansion.\n\nTarkistan varmuuskopion.\n¶"),
         *alike("Tiedostossa lukee:\n\n§\n\nAvaan lähdekoodin.\n¶"),
         *alike("Contents of fixture.txt:\n§\nNext I'll open the rates file.\n¶"),
